@@ -1,0 +1,1 @@
+"""streamd learns from Kafka streams as they flow."""

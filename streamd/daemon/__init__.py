@@ -1,0 +1,1 @@
+"""Drives tasks from a log."""

@@ -1,0 +1,157 @@
+"""What a kind of pipeline provides: its settings, and the model that they build."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, StringConstraints, model_validator
+
+from streamd.engine.results import Results
+from streamd.engine.step import Job, Step
+from streamd.errors import StreamdError
+from streamd.events.batch import Events
+from streamd.events.schema import RECORD_KEY, Format, Schema
+from streamd.learn.state import Stateful
+from streamd.settings import Settings, Size
+
+EVENTS = "events"
+"""The name of every pipeline's main input."""
+
+Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+Path = Annotated[str, StringConstraints(min_length=1)]
+Paths = Annotated[
+    tuple[Path, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
+"""One field, or a list of them."""
+
+
+class Input(NamedTuple):
+    topic: str
+    schema: Schema
+    from_start: bool = False
+    """A table, such as a catalogue: read from its beginning, and brought up to date before events are learned."""
+
+
+class Measure(NamedTuple):
+    """A measure of quality, beside the same measure of a naive baseline. None until there is evidence."""
+
+    model: float | None
+    baseline: float | None = None
+
+
+@dataclass
+class Status:
+    """A model's numbers, for the API, the metrics and `replay`'s summary. Names are fixed, never the user's text."""
+
+    keys: int = 0
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """Current values, as JSON. A number is also the gauge `streamd_<name>`."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """Totals over the model's life. Each is also the counter `streamd_<name>_total`."""
+    quality: dict[str, Measure] = field(default_factory=dict)
+
+
+class Model(Stateful, ABC):
+    """One pipeline's learning. State and outputs depend on the order of events, never on how they are batched.
+
+    A method `query_<name>(**arguments)` answers `Task.query` with JSON, and changes nothing. A method
+    `command_<name>(step, **arguments)` serves `Task.command`; if it raises, it must have changed nothing.
+    """
+
+    grace: int = 0
+    """Milliseconds by which the watermark trails event time."""
+    needs_ticks: bool = False
+    """Whether the passing of time alone can change anything."""
+    erasing_commands: ClassVar[frozenset[str]] = frozenset()
+    """Commands that delete someone's data, which must then leave the stored snapshots too."""
+
+    @abstractmethod
+    def learn(self, name: str, events: Events, step: Step) -> Iterable[Job[Any]]:
+        """Score, then learn, at least one event of the named input. Yield any slow job, and use its result after."""
+
+    @abstractmethod
+    def predict(self, events: Events) -> Results:
+        """What `learn` would say of each event if it came next. Changes nothing."""
+
+    @abstractmethod
+    def status(self) -> Status:
+        """Called about once a second, so it must be quick at any size."""
+
+    def advance(self, step: Step) -> Iterable[Job[Any]]:
+        """The watermark has moved to `step.now`, with no event."""
+        return ()
+
+    def finish(self, step: Step) -> Iterable[Job[Any]]:
+        """A replay's input has ended: score whatever still waits for time to pass."""
+        return ()
+
+    def rehearse(self) -> None:
+        """On a throwaway model that has learned a few made-up events, call any kernel that they did not compile."""
+
+    def merge(self, shards: Sequence[Self]) -> None:
+        """Become, from fresh, the one model that `shards` amount to. Only called if the settings are shardable."""
+        raise StreamdError("this model cannot be merged")
+
+
+class PipelineSettings(Settings, ABC):
+    """The settings that every kind has. Importing a kind's settings must not import its kernels."""
+
+    kind: str
+    topic: Topic
+    """The topic of events."""
+    format: Format = "json"
+    """How its records are encoded."""
+    where: dict[Path, Any] = Field(default_factory=dict)
+    """Only events that match are learned: a value, a list, a glob, or `{not: ...}` for each field."""
+    time: Path | None = None
+    """The field with the event's time. By default, the record's timestamp."""
+    time_format: str | None = None
+    """A strftime pattern, for dates that are ambiguous without one."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where in the topic a new pipeline starts."""
+    keep: Paths = ()
+    """Fields copied to results and alerts."""
+    results: bool = False
+    """Write each event's result to `NAME.PIPELINE.results`."""
+    labels: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(
+        default_factory=dict
+    )
+    """Added to alerts, to route and silence them by."""
+    sharded: bool = False
+    """Learn each partition apart, and merge the shards for queries."""
+    memory: Size = ByteSize(512 << 20)
+    """The most that one task's model may hold. Past it, the least recently seen keys are evicted."""
+
+    @abstractmethod
+    def build(self) -> Model:
+        """A model that has learned nothing."""
+
+    @abstractmethod
+    def inputs(self) -> dict[str, Input]:
+        """The topics to read, by name; `EVENTS` is always one."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The settings that give stored state its meaning, as JSON under their own names. A change is refused."""
+
+    def why_not_shardable(self) -> str | None:
+        """None if `Model.merge` works with these settings."""
+        return f"a {self.kind} model cannot be merged from shards"
+
+    def schema_for_events(self, **wanted: Any) -> Schema:
+        """The main input's schema: the shaping settings above, and the fields that the kind wants."""
+        shaping: dict[str, Any] = {"format": self.format, "where": self.where, "keep": self.keep}
+        return Schema(time=self.time, time_format=self.time_format, **(shaping | wanted))
+
+    @property
+    def task_per_partition(self) -> bool:
+        """Then each task reads one partition of the main input, and all of any other input."""
+        return self.sharded or self.inputs()[EVENTS].schema.key == (RECORD_KEY,)
+
+    @model_validator(mode="after")
+    def _check_sharding(self) -> Self:
+        if self.sharded and (reason := self.why_not_shardable()):
+            raise ValueError(f"{reason}; remove `sharded: true`")
+        return self

@@ -1,0 +1,177 @@
+"""The task: one model with one writer, as a state machine with no I/O. The daemon and `replay` both drive it."""
+
+from collections.abc import Collection, Generator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamd.engine.clock import Clock
+from streamd.engine.ids import output_id
+from streamd.engine.incidents import RECENT, Alert, Cause, Incidents
+from streamd.engine.model import EVENTS, PipelineSettings
+from streamd.engine.step import Job, Step
+from streamd.errors import InvalidRequestError, StreamdError
+from streamd.events.batch import Batch, Events
+from streamd.learn.state import State, Stateful, arrays
+
+Work = Generator[Job[Any], None, Step]
+"""A call in progress. The driver runs each job that it yields, then resumes it; `complete` does so in place."""
+
+
+@dataclass
+class Counts:
+    events: int = 0
+    """Of the main input, consumed by the model."""
+    rejected: int = 0
+    skipped: int = 0
+    tombstones: int = 0
+    lost: int = 0
+    """Offsets that the log dropped before they were read."""
+
+
+class Task(Stateful):
+    saved = ("model", "clock", "incidents", "progress", "origin")
+
+    def __init__(self, pipeline: str, settings: PipelineSettings, number: int = 0) -> None:
+        self.pipeline, self.settings, self.number = pipeline, settings, number
+        self.wants_results = settings.results
+        self.model = settings.build()
+        self.clock = Clock(self.model.grace)
+        key = settings.inputs()[EVENTS].schema.key
+        self.incidents = Incidents(pipeline, number, settings.topic, key, settings.labels)
+        self.counts = Counts()
+        self.progress: dict[str, Any] = {}
+        """The driver's note of what it has read, as JSON. Saving it with the model makes learning exactly once."""
+        self.set_origin("")
+
+    def set_origin(self, origin: str) -> None:
+        """Name this life of the input topic, so that a recreated topic's outputs get new ids."""
+        self.origin = origin
+        self.incidents.seed = self.seed("alert")
+
+    def seed(self, output: str) -> str:
+        """What the ids of one type of output have in common."""
+        return output_id(self.pipeline, self.settings.topic, self.origin, output)
+
+    def apply(self, batch: Batch, name: str = EVENTS, active: Collection[int] = ()) -> Work:
+        """Learn a batch of the named input. `active` names partitions that may still send older events."""
+        events, step = batch.events, self._step()
+        if len(events):
+            if name == EVENTS:
+                step.watermarks = self.clock.observe(events, active)
+                step.now = self.clock.watermark
+            else:
+                step.watermarks = np.full(len(events), step.now)
+            yield from self.model.learn(name, events, step)
+        if name == EVENTS:
+            self.counts.events += len(events) - len(step.rejects) - step.skipped
+        step.rejects = sorted(batch.rejects + step.rejects)
+        self.counts.rejected += len(step.rejects)
+        self.counts.skipped += batch.skipped + step.skipped
+        self.counts.tombstones += batch.tombstones
+        return step
+
+    def tick(self, elapsed: int) -> Work:
+        """Let `elapsed` milliseconds pass. Only for when no input has an unread record."""
+        self.clock.tick(elapsed)
+        step = self._step()
+        yield from self.model.advance(step)
+        return step
+
+    def finish(self) -> Work:
+        """End a replay."""
+        step = self._step()
+        yield from self.model.finish(step)
+        return step
+
+    def report_loss(self, place: str, lost: int, summary: str, time: int) -> Step:
+        """Count input that can never be read, and open an incident for it. `end_loss` resolves it."""
+        self.counts.lost += lost
+        step = self._step()
+        step.resolve("data_loss", Cause(None, time), "recovered")
+        step.open("data_loss", Cause(None, time), summary, {"place": place, "lost": lost})
+        return step
+
+    def end_loss(self, time: int) -> Step:
+        step = self._step()
+        step.resolve("data_loss", Cause(None, time), "recovered")
+        return step
+
+    def command(self, name: str, arguments: dict[str, Any]) -> tuple[Any, Step]:
+        """Change the model at a user's request, giving the answer and any outputs."""
+        step = self._step()
+        return self._method("command", name)(step, **arguments), step
+
+    def query(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Ask the model, changing nothing. Every kind answers `status` and `incidents`."""
+        if name == "status":
+            return self.status()
+        if name == "incidents":
+            return self.latest_incidents()
+        return self._method("query", name)(**arguments)
+
+    def predict(self, events: Events) -> list[msgspec.Struct]:
+        return self.model.predict(events).answers()
+
+    def status(self) -> dict[str, Any]:
+        status = self.model.status()
+        return asdict(self.counts) | {
+            "keys": status.keys,
+            "incidents": self.incidents.opened,
+            "open_incidents": len(self.incidents.open),
+            "watermark": self.clock.watermark or None,
+            "model_bytes": sum(array.nbytes for _, array in arrays(self.model.state())),
+            "parameters": status.parameters,
+            "counts": status.counts,
+            "quality": {name: measure._asdict() for name, measure in status.quality.items()},
+        }
+
+    def latest_incidents(self) -> list[Alert]:
+        """The latest alert of each open or recent incident: open ones first, then the newest."""
+        return [*list(self.incidents.open.values())[: -RECENT - 1 : -1], *reversed(self.incidents.resolved)]
+
+    def merge(self, shards: Sequence["Task"]) -> None:
+        """Become, from fresh, the one task that `shards` amount to."""
+        self.model.merge([shard.model for shard in shards])
+        totals = zip(*(asdict(shard.counts).values() for shard in shards), strict=True)
+        self.counts = Counts(*map(sum, totals))
+
+    def state(self) -> State:
+        return {"identity": self._identity(), "counts": asdict(self.counts)} | super().state()
+
+    def restore(self, state: State) -> None:
+        stored, wanted = state["identity"], self._identity()
+        for name in wanted:
+            if stored.get(name) != wanted[name]:
+                was, now = (msgspec.json.encode(side.get(name)).decode() for side in (stored, wanted))
+                raise StreamdError(
+                    f"pipeline {self.pipeline}: `{name}` changed from {was} to {now}, so the stored model no longer "
+                    f"fits. Change it back, rename the pipeline, or run `streamd state reset CONFIG {self.pipeline}`"
+                )
+        super().restore(state)
+        self.counts = Counts(**state["counts"])
+        self.set_origin(self.origin)
+
+    def _identity(self) -> dict[str, Any]:
+        identity = {"kind": self.settings.kind} | self.settings.identity()
+        return msgspec.json.decode(msgspec.json.encode(identity), type=dict[str, Any])
+
+    def _step(self) -> Step:
+        return Step(self.incidents, self.wants_results, np.empty(0, np.int64), self.clock.watermark)
+
+    def _method(self, verb: str, name: str) -> Any:
+        if method := getattr(self.model, f"{verb}_{name}", None):
+            return method
+        raise InvalidRequestError(f"pipeline {self.pipeline} is of kind {self.settings.kind}, which has no `{name}`")
+
+
+def complete(work: Work) -> Step:
+    """Run a call to its end, with its jobs on this thread."""
+    try:
+        while True:
+            next(work).run()
+    except StopIteration as end:
+        step: Step = end.value
+        return step

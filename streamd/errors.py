@@ -1,0 +1,17 @@
+"""Errors that a user can act on. Their messages name the cause and the place, and are shown with no traceback."""
+
+
+class StreamdError(Exception):
+    """Something the user must fix: trying again will not help."""
+
+
+class InvalidRequestError(StreamdError):
+    """A query or command that makes no sense for this pipeline."""
+
+
+class NotFoundError(StreamdError):
+    """A query or command that names something the model does not hold."""
+
+
+class UnavailableError(StreamdError):
+    """A service or a task cannot answer now; trying again may help."""

@@ -1,0 +1,1 @@
+"""Bytes or file rows in, typed columns out."""

@@ -1,0 +1,98 @@
+"""Records and events, as columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamd.events.texts import Texts
+from streamd.learn.compiled import Flags, Floats, Ints
+
+NO_TIME = 0
+"""The time of every row of a file that has no time field."""
+
+
+@dataclass(slots=True)
+class Records:
+    """Records of one topic, as the log holds them. Within a partition they are in offset order."""
+
+    topic: str
+    values: list[bytes | None]
+    keys: list[bytes | None]
+    partitions: Ints
+    offsets: Ints
+    timestamps: Ints
+    """Milliseconds since the epoch."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(slots=True)
+class Events:
+    """n events in input order. Arrays are C-contiguous and writable, so that each kernel compiles once."""
+
+    partition: Ints
+    offset: Ints
+    """The record's offset; for a file, the row's line; for a window, -1."""
+    index: Ints
+    """The event's place within its record."""
+    time: Ints
+    """Milliseconds since the epoch, as the event gives it: possibly out of order, or absurd."""
+    numbers: Floats
+    """(n, len(schema.numbers)): finite, or NaN where missing."""
+    key: Texts | None = None
+    texts: dict[str, Texts] = field(default_factory=dict)
+    """By path; null where missing."""
+    quoted: dict[str, Flags] = field(default_factory=dict)
+    """By label path: whether it was a string, and not a number or boolean whose JSON is the text."""
+    kept: dict[str, list[Any]] = field(default_factory=dict)
+    raw: dict[str, list[Any]] = field(default_factory=dict)
+    deleted: Flags | None = None
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def take(self, rows: Ints) -> Events:
+        """A copy of the given rows."""
+
+        def pick(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+            return {path: list(map(values.__getitem__, rows.tolist())) for path, values in columns.items()}
+
+        return Events(
+            self.partition[rows],
+            self.offset[rows],
+            self.index[rows],
+            self.time[rows],
+            np.ascontiguousarray(self.numbers[rows]),
+            None if self.key is None else self.key.take(rows),
+            {path: texts.take(rows) for path, texts in self.texts.items()},
+            {path: quoted[rows] for path, quoted in self.quoted.items()},
+            pick(self.kept),
+            pick(self.raw),
+            None if self.deleted is None else self.deleted[rows],
+        )
+
+
+class Reject(NamedTuple):
+    """A record, or one event of it, that cannot be learned."""
+
+    partition: int
+    offset: int
+    place: int
+    """The event's index within the record."""
+    reason: str
+    """Names the field and the fault. It never quotes the payload, because it is logged."""
+
+
+@dataclass(slots=True)
+class Batch:
+    """What became of some records or file rows."""
+
+    events: Events
+    rejects: list[Reject] = field(default_factory=list)
+    skipped: int = 0
+    """Events that `where` left out."""
+    tombstones: int = 0

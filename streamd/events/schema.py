@@ -1,0 +1,42 @@
+"""What a pipeline wants from each record of one input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Format = Literal["json", "avro", "protobuf", "arrow", "debezium", "otlp", "influx"]
+
+RECORD_KEY = "$key"
+"""The path of the record's own key."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Paths are spelled as in the config. An absent or null field is missing, which alone is no error."""
+
+    format: Format = "json"
+    where: Mapping[str, Any] = field(default_factory=dict)
+
+    key: tuple[str, ...] = ()
+    """Fills `Events.key`. An event that lacks it is rejected."""
+    time: str | None = None
+    """Fills `Events.time`; an event that lacks it is rejected. With no path, the record's timestamp is used."""
+    time_format: str | None = None
+
+    numbers: tuple[str, ...] = ()
+    """The columns of `Events.numbers`, in this order."""
+    ids: tuple[str, ...] = ()
+    """Short scalars (users, items, categories), read into `Events.texts`; 42 and "42" are the same."""
+    labels: tuple[str, ...] = ()
+    """As `ids`, and `Events.quoted` tells how each was spelled."""
+    prose: tuple[str, ...] = ()
+    """Text of any length, read into `Events.texts`."""
+    keep: tuple[str, ...] = ()
+    """Any JSON values, read into `Events.kept` and copied to outputs."""
+    raw: tuple[str, ...] = ()
+    """Any JSON values, read into `Events.raw` for the model's own use. Slow: for low-volume inputs."""
+
+    required: tuple[tuple[str, ...], ...] = ()
+    """Groups of paths. An event is rejected unless it has at least one field of every group."""
+    tombstone_id: str | None = None
+    """One of `ids`. If set, a tombstone becomes an event marked in `Events.deleted`, whose id is the record's key."""

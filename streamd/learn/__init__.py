@@ -1,0 +1,1 @@
+"""The mathematics, usable without the daemon: arrays in, arrays out."""

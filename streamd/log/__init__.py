@@ -1,0 +1,1 @@
+"""Where records live: Kafka, or an embedded SQLite log, behind one protocol."""

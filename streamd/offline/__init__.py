@@ -1,0 +1,1 @@
+"""Drives a task from a file or a topic's history, touching no stored state."""

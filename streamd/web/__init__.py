@@ -1,0 +1,1 @@
+"""The query API, the probes, the metrics endpoint and the status page."""
