@@ -1,0 +1,1 @@
+"""Consumers of the alerts topic that deliver its incidents to Alertmanager or a webhook."""

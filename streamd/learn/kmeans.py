@@ -1,0 +1,183 @@
+"""k-means: choose k centres that minimise the cost J = mean ‖x − nearest centre‖²."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamd.learn.compiled import Floats, Ints, compiled
+from streamd.learn.tables import finite_table
+
+TOLERANCE = 1e-4
+"""A start has settled once a round lowers the cost by less than this share."""
+
+_MODULUS = 2**31 - 1  # of Lehmer's generator, whose whole state is one integer
+
+
+class KMeans:
+    """k-means++ from several starts, keeping the best. The same data and `seed` always give the same centres.
+
+    With `centres`, there is one start, from those, and at most `iterations` rounds of assigning and averaging.
+    After `fit`, `centres` is (k, d), `labels` is each row's cluster and `cost` is J.
+
+    >>> KMeans(2).fit([[0.0], [1.0], [10.0], [11.0]]).cost
+    0.25
+    """
+
+    centres: Floats
+    labels: Ints
+    cost: float
+
+    def __init__(
+        self, clusters: int, *, starts: int = 4, iterations: int = 100, seed: int = 0, centres: ArrayLike | None = None
+    ) -> None:
+        if min(clusters, starts) < 1 or iterations < 0:
+            raise ValueError("`clusters` and `starts` must be at least 1, and `iterations` at least 0")
+        self.clusters, self.starts, self.iterations, self.seed = clusters, starts, iterations, seed
+        self._start = None if centres is None else finite_table(centres)
+        if self._start is not None and len(self._start) != clusters:
+            raise ValueError(f"expected {clusters} starting centres, and got {len(self._start)}")
+
+    def fit(self, x: ArrayLike) -> Self:
+        """Learn from an (n, d) array."""
+        points = finite_table(x, None if self._start is None else self._start.shape[1])
+        if len(points) < self.clusters:
+            raise ValueError(f"{self.clusters} clusters need at least as many rows, and there are {len(points)}")
+        if self._start is None:
+            self.centres, self.labels, self.cost = kmeans(
+                points, self.clusters, self.starts, self.iterations, self.seed
+            )
+        else:
+            self.centres, self.labels = self._start.copy(), np.empty(len(points), np.int64)
+            self.cost = _settle(_columns(points), self.centres, self.labels, self.iterations, 0.0)
+        return self
+
+    def predict(self, x: ArrayLike) -> Ints:
+        """The nearest centre to each row."""
+        return self.transform(x).argmin(axis=1)
+
+    def transform(self, x: ArrayLike) -> Floats:
+        """(n, k): the distance from each row to each centre."""
+        if not hasattr(self, "centres"):
+            raise ValueError("call `fit` first")
+        points = finite_table(x, self.centres.shape[1])
+        return np.stack([np.linalg.norm(points - centre, axis=1) for centre in self.centres], axis=1)
+
+
+def elbow(costs: Sequence[float]) -> int:
+    """The k at which the curve bends most, given the costs of k = 1, 2, 3 …; the last k cannot be chosen.
+
+    The bend is the fall in log cost on reaching k, over the largest fall that any further centre brings.
+    """
+    floor = 1e-12 * costs[0] or 1.0
+    logs = np.log(np.maximum(np.minimum.accumulate(costs), floor))
+    falls = logs[:-1] - logs[1:]
+    if len(falls) < 2 or not falls.any():
+        return 1
+    later = np.maximum.accumulate(falls[::-1])[::-1]
+    return int(np.argmax(falls[:-1] / (later[1:] + 0.01))) + 2
+
+
+@compiled
+def kmeans(points: Floats, clusters: int, starts: int, iterations: int, seed: int) -> tuple[Floats, Ints, float]:
+    """The (k, d) centres, each row's cluster, and the cost, for at least one finite row. Kernels may call this.
+
+    With fewer than k distinct rows, some clusters are left empty.
+    """
+    columns = _columns(points)
+    best = (np.empty((0, 0)), np.empty(0, np.int64), np.inf)
+    random = (seed % _MODULUS * 1_103_515_245 + 123_456_789) % (_MODULUS - 1) + 1
+    for start in range(starts):
+        centres, labels = np.empty((clusters, len(columns))), np.empty(len(points), np.int64)
+        random = _spread_out(columns, centres, random)
+        cost = _settle(columns, centres, labels, iterations, TOLERANCE)
+        if start == 0 or cost < best[2]:
+            best = (centres, labels, cost)
+    return best
+
+
+@compiled
+def _columns(points: Floats) -> Floats:
+    """The transpose, in which a loop over rows is a loop over neighbours, and so is vectorised."""
+    columns = np.empty((points.shape[1], points.shape[0]))
+    for i in range(points.shape[0]):
+        for j in range(points.shape[1]):
+            columns[j, i] = points[i, j]
+    return columns
+
+
+@compiled
+def _measure(columns: Floats, centres: Floats, cluster: int, squares: Floats) -> None:
+    """Fill `squares` with each row's squared distance to one centre."""
+    for i in range(len(squares)):
+        squares[i] = 0.0
+    for j in range(len(columns)):
+        centre = centres[cluster, j]
+        for i in range(len(squares)):
+            gap = columns[j, i] - centre
+            squares[i] += gap * gap
+
+
+@compiled
+def _spread_out(columns: Floats, centres: Floats, random: int) -> int:
+    """Greedy k-means++: each centre is the best of a few rows, drawn with a chance of D². Gives the next `random`."""
+    features, rows = columns.shape
+    nearest, squares, kept = np.empty(rows), np.empty(rows), np.empty(rows)
+    for i in range(rows):
+        nearest[i] = 1.0
+    total = float(rows)
+    for cluster in range(len(centres)):
+        least, chosen = np.inf, 0
+        for trial in range(4 if cluster else 1):
+            random = random * 48_271 % _MODULUS
+            row, left = 0, total * random / _MODULUS - nearest[0]
+            while left >= 0 and row < rows - 1:
+                row += 1
+                left -= nearest[row]
+            for j in range(features):
+                centres[cluster, j] = columns[j, row]
+            _measure(columns, centres, cluster, squares)
+            cost = 0.0
+            for i in range(rows):
+                if cluster and nearest[i] < squares[i]:
+                    squares[i] = nearest[i]
+                cost += squares[i]
+            if trial == 0 or cost < least:
+                least, chosen, kept, squares = cost, row, squares, kept
+        for j in range(features):
+            centres[cluster, j] = columns[j, chosen]
+        total, nearest, kept = least, kept, nearest
+    return random
+
+
+@compiled
+def _settle(columns: Floats, centres: Floats, labels: Ints, iterations: int, tolerance: float) -> float:
+    """Lloyd's rounds, in place, giving the cost. A centre that has no rows stays where it is."""
+    features, rows = columns.shape
+    nearest, squares = np.empty(rows), np.empty(rows)
+    before = np.inf
+    while True:
+        for cluster in range(len(centres)):
+            _measure(columns, centres, cluster, squares)
+            for i in range(rows):
+                closer = (cluster == 0) | (squares[i] < nearest[i])
+                nearest[i] = squares[i] if closer else nearest[i]
+                labels[i] = cluster if closer else labels[i]
+        cost = 0.0
+        for i in range(rows):
+            cost += nearest[i]
+        if iterations <= 0 or not before - cost > tolerance * cost:
+            return cost / rows
+        before, iterations = cost, iterations - 1
+
+        sums = np.zeros((len(centres), features + 1))
+        for i in range(rows):
+            label = labels[i]
+            sums[label, features] += 1.0
+            for j in range(features):
+                sums[label, j] += columns[j, i]
+        for cluster in range(len(centres)):
+            if sums[cluster, features]:
+                for j in range(features):
+                    centres[cluster, j] = sums[cluster, j] / sums[cluster, features]

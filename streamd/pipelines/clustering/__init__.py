@@ -1,0 +1,1 @@
+"""Segments: periodic PCA, then k-means on the projection."""
