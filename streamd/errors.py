@@ -5,6 +5,10 @@ class StreamdError(Exception):
     """Something the user must fix: trying again will not help."""
 
 
+class IncompatibleStateError(StreamdError):
+    """The config has changed in a way that makes a stored model meaningless."""
+
+
 class InvalidRequestError(StreamdError):
     """A query or command that makes no sense for this pipeline."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, StringConstraints, model_validator
@@ -144,6 +144,10 @@ class PipelineSettings(Settings, ABC):
         """The main input's schema: the shaping settings above, and the fields that the kind wants."""
         shaping: dict[str, Any] = {"format": self.format, "where": self.where, "keep": self.keep}
         return Schema(time=self.time, time_format=self.time_format, **(shaping | wanted))
+
+    def schema_for_predictions(self) -> Schema:
+        """How the body of `POST /predict` is read."""
+        return replace(self.inputs()[EVENTS].schema, format="json", where={}, keep=(), time_required=False)
 
     @property
     def task_per_partition(self) -> bool:

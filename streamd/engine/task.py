@@ -12,7 +12,7 @@ from streamd.engine.ids import output_id
 from streamd.engine.incidents import RECENT, Alert, Cause, Incidents
 from streamd.engine.model import EVENTS, PipelineSettings
 from streamd.engine.step import Job, Step
-from streamd.errors import InvalidRequestError, StreamdError
+from streamd.errors import IncompatibleStateError, InvalidRequestError
 from streamd.events.batch import Batch, Events
 from streamd.learn.state import State, Stateful, arrays
 
@@ -86,12 +86,11 @@ class Task(Stateful):
         yield from self.model.finish(step)
         return step
 
-    def report_loss(self, place: str, lost: int, summary: str, time: int) -> Step:
+    def report_loss(self, cause: Cause, lost: int, summary: str) -> Step:
         """Count input that can never be read, and open an incident for it. `end_loss` resolves it."""
         self.counts.lost += lost
-        step = self._step()
-        step.resolve("data_loss", Cause(None, time), "recovered")
-        step.open("data_loss", Cause(None, time), summary, {"place": place, "lost": lost})
+        step = self.end_loss(cause.time)
+        step.open("data_loss", cause, summary, {"lost": lost})
         return step
 
     def end_loss(self, time: int) -> Step:
@@ -146,10 +145,7 @@ class Task(Stateful):
         for name in wanted:
             if stored.get(name) != wanted[name]:
                 was, now = (msgspec.json.encode(side.get(name)).decode() for side in (stored, wanted))
-                raise StreamdError(
-                    f"pipeline {self.pipeline}: `{name}` changed from {was} to {now}, so the stored model no longer "
-                    f"fits. Change it back, rename the pipeline, or run `streamd state reset CONFIG {self.pipeline}`"
-                )
+                raise incompatible(self.pipeline, f"`{name}` changed from {was} to {now}")
         super().restore(state)
         self.counts = Counts(**state["counts"])
         self.set_origin(self.origin)
@@ -165,6 +161,13 @@ class Task(Stateful):
         if method := getattr(self.model, f"{verb}_{name}", None):
             return method
         raise InvalidRequestError(f"pipeline {self.pipeline} is of kind {self.settings.kind}, which has no `{name}`")
+
+
+def incompatible(pipeline: str, change: str) -> IncompatibleStateError:
+    return IncompatibleStateError(
+        f"pipeline {pipeline}: {change}, so the stored model no longer fits. Undo the change, rename the pipeline, "
+        f"or start afresh with `streamd state reset CONFIG {pipeline}`"
+    )
 
 
 def complete(work: Work) -> Step:
