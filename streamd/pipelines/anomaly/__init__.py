@@ -1,0 +1,1 @@
+"""Anomaly detection: a density per key, a threshold on it, and incidents."""

@@ -1,0 +1,112 @@
+"""The settings of an `anomaly` pipeline."""
+
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from streamd.engine.model import EVENTS, Input, Model, Path, Paths, PipelineSettings
+from streamd.settings import MILLISECONDS, Settings, parse_duration
+
+FULL_COVARIANCE_UP_TO = 128
+"""Features. Past it, the default is a diagonal covariance."""
+
+_PERIODS = {"second": "1s", "minute": "1m", "hour": "1h", "day": "1d", "week": "1w", "month": "30d", "year": "365d"}
+
+
+class Rate(NamedTuple):
+    """How many false incidents are allowed: per event, or per millisecond for the whole pipeline."""
+
+    per_event: float | None = None
+    per_millisecond: float | None = None
+
+
+def _parse_rate(value: Any) -> Rate:
+    number, slash, period = (part.strip() for part in str(value).partition("/"))
+    try:
+        count = float(number)
+        if slash and 0 < count < 1e9:
+            return Rate(
+                per_millisecond=count / (MILLISECONDS.get(period) or parse_duration(_PERIODS.get(period, period)))
+            )
+        if not slash and 0 < count <= 0.1:
+            return Rate(per_event=count)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError("write a budget such as 1/week or 3/12h, or a chance per event, at most 0.1, such as 1.0e-4")
+
+
+class Feature(Settings):
+    name: Path
+    """The field."""
+    transform: Literal["log", "sqrt", "rate"] | None = None
+    """`log` or `sqrt` for a skewed value; `rate` for a counter, which becomes its increase per second."""
+    direction: Literal["up", "down", "both"] = "both"
+    """Which departures are worth an alert."""
+    min_deviation: float = Field(0.0, ge=0)
+    """The smallest distance from the usual value that is worth an alert, in the feature's own units."""
+
+
+NamedFeature = Annotated[
+    Feature,
+    BeforeValidator(
+        lambda value: {"name": value} if isinstance(value, str) else value, json_schema_input_type=str | Feature
+    ),
+]
+
+
+class AnomalySettings(PipelineSettings):
+    """Learns what is normal for each key, and opens an incident when events stop being so."""
+
+    kind: Literal["anomaly"]
+    key: Paths = ()
+    """One model per value of these fields; `$key` is the record's key. By default, one model."""
+    features: tuple[NamedFeature, ...] = Field(min_length=1, max_length=1024)
+    """The numeric fields to watch."""
+    model: Literal["gaussian", "mixture", "series"] = "gaussian"
+    """`mixture` suits several normal modes; `series` suits metrics with a daily and weekly rhythm."""
+    covariance: Literal["full", "diagonal"] | None = None
+    """For `gaussian`. `full`, the default up to 128 features, also notices a broken correlation."""
+    robust: bool = True
+    """For `gaussian`. If false, it is the textbook estimate: every event counts equally, for ever."""
+    false_alarm_rate: Annotated[Rate, PlainValidator(_parse_rate, json_schema_input_type=float | str)] | None = None
+    """For the whole pipeline (`1/week`) or per event (`1.0e-4`). By default, the stricter of 1/day and 1.0e-4."""
+    epsilon: float | None = Field(None, gt=0)
+    """A fixed threshold on the density, in place of `false_alarm_rate`."""
+    label: Path | None = None
+    """A field that is true or 1 on real anomalies, and false or 0 on normal events. It moves ε to the best F1."""
+    adapt_after: Annotated[int, Field(ge=1, le=10**9)] | Literal["never"] = 200
+    """After this many events, a lasting shift is learned as the new normal. With `never`, its incident stays open."""
+
+    @property
+    def full_covariance(self) -> bool:
+        return self.covariance == "full" or (self.covariance is None and len(self.features) <= FULL_COVARIANCE_UP_TO)
+
+    def build(self) -> Model:
+        from streamd.pipelines.anomaly.model import AnomalyModel
+
+        return AnomalyModel(self)
+
+    def inputs(self) -> dict[str, Input]:
+        numbers = tuple(feature.name for feature in self.features)
+        labels = (self.label,) if self.label else ()
+        schema = self.schema_for_events(key=self.key, numbers=numbers, ids=labels, required=(numbers,))
+        return {EVENTS: Input(self.topic, schema)}
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "features": [f"{f.transform}({f.name})" if f.transform else f.name for f in self.features],
+            "model": self.model,
+            "covariance": ("full" if self.full_covariance else "diagonal") if self.model == "gaussian" else None,
+        }
+
+    def why_not_shardable(self) -> str | None:
+        return None if self.model == "gaussian" else f"a `{self.model}` model cannot be merged from shards"
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> Self:
+        if self.epsilon is not None and self.false_alarm_rate is not None:
+            raise ValueError("`epsilon` and `false_alarm_rate` both set the threshold; remove one")
+        if self.model != "gaussian" and (self.covariance or not self.robust):
+            raise ValueError(f"`covariance` and `robust` are for `model: gaussian`; remove them for `{self.model}`")
+        return self
