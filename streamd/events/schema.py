@@ -22,6 +22,8 @@ class Schema:
     time: str | None = None
     """Fills `Events.time`; an event that lacks it is rejected. With no path, the record's timestamp is used."""
     time_format: str | None = None
+    time_required: bool = True
+    """If not, an event that lacks the `time` field takes the record's timestamp."""
 
     numbers: tuple[str, ...] = ()
     """The columns of `Events.numbers`, in this order."""

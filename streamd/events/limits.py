@@ -1,0 +1,13 @@
+"""The most that input may be. Each limit is far above real use; past one, the record or event is rejected."""
+
+RECORD_BYTES = 16 << 20
+DECOMPRESSED_BYTES = 256 << 20
+"""Of one Arrow record with compressed buffers."""
+EVENTS_PER_RECORD = 100_000
+"""After any fan-out."""
+NESTING = 64
+"""Of a value that is kept whole. Parsers give up on any record that nests several hundred deep."""
+ID_BYTES = 4096
+"""Of a key, id, category or label."""
+MAGNITUDE = 1e100
+"""Of a number: sums of squares, and products of three, stay finite."""

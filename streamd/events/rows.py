@@ -1,0 +1,86 @@
+"""Parsed events that have not been converted yet, and where each came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+
+from streamd.events.batch import Records, Reject
+from streamd.events.columns import Column
+from streamd.events.numbers import read_numbers
+from streamd.events.paths import Steps
+from streamd.learn.compiled import Floats, Ints
+
+
+class Rows(ABC):
+    """Events as their format holds them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def column(self, steps: Steps) -> Column:
+        """What each row has at the end of `steps`. The caller must not change it."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Self: ...
+
+    def numbers(self, fields: Sequence[Steps]) -> Floats:
+        """A new matrix, with a column of numbers for each field."""
+        return np.array([read_numbers(self.column(steps)) for steps in fields]).T.copy()
+
+
+class PlainRows(Rows):
+    """Dicts, lists and scalars."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self._columns: dict[Steps, list[Any]] = {(): values}
+
+    def __len__(self) -> int:
+        return len(self._columns[()])
+
+    def column(self, steps: Steps) -> list[Any]:
+        if steps not in self._columns:
+            self._columns[steps] = self._read(steps)
+        return self._columns[steps]
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(pick(self.column(()), rows))
+
+    def _read(self, steps: Steps) -> list[Any]:
+        parents, name = self.column(steps[:-1]), steps[-1]
+        try:
+            return list(map(dict.get, parents, repeat(name)))
+        except TypeError:
+            return [parent.get(name) if isinstance(parent, dict) else None for parent in parents]
+
+
+@dataclass(slots=True)
+class Places:
+    """For each row, its record and its index within that record."""
+
+    records: Records
+    record: Ints
+    index: Ints
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, record=self.record[rows], index=self.index[rows])
+
+    def reject(self, row: int, reason: str) -> Reject:
+        return reject(self.records, self.record[row], int(self.index[row]), reason)
+
+
+def reject(records: Records, record: int, place: int, reason: str) -> Reject:
+    return Reject(int(records.partitions[record]), int(records.offsets[record]), place, reason)
+
+
+def pick(values: list[Any], rows: Ints) -> list[Any]:
+    return list(map(values.__getitem__, rows.tolist()))
+
+
+def indexes_within(counts: Ints) -> Ints:
+    """0, 1, ... for each group of `counts` rows."""
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)

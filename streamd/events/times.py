@@ -1,0 +1,144 @@
+"""What counts as a time. `instant` is the rule; the rest reaches the same answers a column at a time."""
+
+import math
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamd.events.columns import Column, as_list, each_distinct, is_text
+from streamd.events.ids import spell
+from streamd.events.numbers import number, read_numbers
+from streamd.learn.compiled import Floats
+
+# Times are whole milliseconds, held as floats until they are checked. NaN is missing; these two are faults.
+NOT_A_TIME = math.inf
+AMBIGUOUS = -math.inf
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_FIRST, _LAST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 to 9999
+
+# A count since the epoch is in the first unit that puts it before the year 5138: s, ms, µs or ns.
+_UNIT_ENDS = np.array([1e11, 1e14, 1e17, 1e20])
+_TO_MICROSECONDS = np.array([1e6, 1e3, 1.0, 1e-3, math.inf])
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {name[:size]: place for place, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
+_CLOCK = (
+    r"(?:(?:t|:|,? +)(?P<hour>\d\d?):(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>am|pm)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<zone>[+-]\d\d(?::?\d\d)?)(?: [a-z]{3,5})?)?)?"
+)
+_SPELLINGS = [
+    re.compile(day + _CLOCK, re.ASCII)
+    for day in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<year>\d{4})-(?P<month>\d\d)(?P<day>)",
+        r"(?:[a-z]{3,9},? )?(?P<day>\d\d?)[-/ ](?P<month>[a-z]{3,9})[-/ ](?P<year>\d{4})",
+        r"(?:[a-z]{3,9},? )?(?P<month>[a-z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
+    )
+]
+# 13/04/2026 is refused with 03/04/2026: a stream that was read until the month's end would fail on the first.
+_EITHER_ORDER = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
+
+
+def instant(value: Any, pattern: str | None = None) -> float:
+    """Milliseconds since the epoch. With no zone, a time is in UTC."""
+    if isinstance(value, date):
+        return _milliseconds(value if isinstance(value, datetime) else datetime(value.year, value.month, value.day))
+    count = number(value)
+    if count is None or math.isnan(count):
+        return math.nan
+    try:
+        if pattern:
+            return _milliseconds(datetime.strptime((spell(value) or "").strip(), pattern))
+        if math.isfinite(count) and not isinstance(value, bool):
+            return float(_from_counts(np.array([count]))[0])
+        return _parse(value.strip()) if isinstance(value, str) else NOT_A_TIME
+    except ValueError:
+        return NOT_A_TIME
+
+
+def read_times(column: Column, pattern: str | None) -> Floats:
+    """`instant` of each value."""
+    rule = partial(instant, pattern=pattern)
+    if isinstance(column, list):
+        types = set(map(type, column)) - {type(None)}
+        if types <= {int, float} and not pattern:
+            return _from_counts(read_numbers(column))
+        if types == {str}:
+            column = pa.array(column, pa.string())
+    elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return _from_timestamps(column)
+    elif (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)) and not pattern:
+        return _from_counts(read_numbers(column))
+    if is_text(column):
+        return each_distinct(column, rule, np.float64) if pattern else _from_texts(column)
+    return np.fromiter(map(rule, as_list(column)), np.float64, len(column))
+
+
+def _from_texts(texts: pa.Array) -> Floats:
+    """Read in bulk those spelled as the first is, if it is a count or ISO 8601, and the others one by one."""
+    first = texts[0].as_py() or "" if len(texts) else ""
+    if first[4:5] != "-":
+        shape, kind = r"^[0-9]{1,20}(\.[0-9]+)?$", pa.float64()
+    else:
+        zoned = re.search(r":\d\d.*[Z+-]", first[:40])
+        shape = r"^(19|20)\d\d-\d\d-\d\d" + (r"[T ][\d:.]{5,18}(Z|[+-][\d:]+)$" if zoned else r"([T ][\d:.]{5,18})?$")
+        kind = pa.timestamp("ns", "UTC" if zoned else None)
+    with suppress(pa.ArrowInvalid):
+        times = read_times(texts.cast(kind), None)
+        if np.isfinite(times).all():
+            return times
+    with suppress(pa.ArrowInvalid):
+        usual = pc.match_substring_regex(texts, shape).fill_null(False)
+        mask, times = usual.to_numpy(zero_copy_only=False), np.empty(len(texts))
+        times[mask] = read_times(texts.filter(usual).cast(kind), None)
+        times[~mask] = each_distinct(texts.filter(pc.invert(usual)), instant, np.float64)
+        return times
+    return each_distinct(texts, instant, np.float64)
+
+
+def _from_counts(counts: Floats) -> Floats:
+    # Rounding to microseconds first keeps a float's error from crossing a whole millisecond.
+    times = np.floor(np.rint(counts * _TO_MICROSECONDS[_UNIT_ENDS.searchsorted(np.abs(counts), "right")]) / 1000)
+    times[times < _FIRST] = NOT_A_TIME
+    return times
+
+
+def _from_timestamps(column: pa.Array) -> Floats:
+    if pa.types.is_date32(column.type):
+        times = read_numbers(column.view(pa.int32())) * 86_400_000
+    else:
+        per_second = _PER_SECOND[column.type.unit] if pa.types.is_timestamp(column.type) else 1000
+        counts = column.view(pa.int64())
+        whole = (counts.fill_null(0) if column.null_count else counts).to_numpy()
+        times = whole * 1000.0 if per_second == 1 else (whole // (per_second // 1000)).astype(np.float64)
+        if column.null_count:
+            times[column.is_null().to_numpy(zero_copy_only=False)] = math.nan
+    return np.where((times < _FIRST) | (times > _LAST), NOT_A_TIME, times)
+
+
+def _parse(text: str) -> float:
+    with suppress(ValueError):
+        return _milliseconds(datetime.fromisoformat(text))
+    for spelling in _SPELLINGS:
+        if parts := spelling.fullmatch(text.lower()):
+            month, hour = _MONTH.get(parts["month"]) or int(parts["month"]), int(parts["hour"] or 0)
+            if parts["half"] and hour <= 12:
+                hour = hour % 12 + 12 * (parts["half"] == "pm")
+            day = f"{parts['year']}-{month:02}-{int(parts['day'] or 1):02}"
+            return _milliseconds(
+                datetime.fromisoformat(f"{day}T{hour:02}:{parts['rest'] or '00'}{parts['zone'] or ''}")
+            )
+    return AMBIGUOUS if _EITHER_ORDER.match(text) else NOT_A_TIME
+
+
+def _milliseconds(moment: datetime) -> float:
+    return float(((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND)

@@ -1,0 +1,43 @@
+"""The conditions of `where`: a value, a glob, a list of them, or `{not: ...}`."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import Any
+
+from streamd.events.ids import spell
+from streamd.events.numbers import number
+
+Test = Callable[[str | None], bool]
+"""Takes a field as an id is spelled, or None if it is missing."""
+
+
+def parse_condition(path: str, wanted: Any) -> Test:
+    """Raises ValueError, with advice, if `wanted` is not a condition."""
+    if wanted is None:
+        return lambda text: text is None
+    if isinstance(wanted, bool):
+        return lambda text: text is not None and text.lower() == spell(wanted)
+    if isinstance(wanted, int | float):
+        return lambda text: text is not None and _is_number(text, wanted)
+    if isinstance(wanted, str) and ("*" in wanted or "?" in wanted):
+        glob = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
+        return lambda text: text is not None and glob.match(text) is not None
+    if isinstance(wanted, str | date):
+        return lambda text: text == spell(wanted)
+    if isinstance(wanted, list | tuple) and wanted and not any(isinstance(choice, Mapping) for choice in wanted):
+        choices = [parse_condition(path, choice) for choice in wanted]
+        return lambda text: any(choice(text) for choice in choices)
+    if isinstance(wanted, Mapping) and list(wanted) == ["not"]:
+        unwanted = parse_condition(path, wanted["not"])
+        return lambda text: not unwanted(text)
+    raise ValueError(
+        f'`where` cannot test `{path}` that way. Give a value, a glob such as "plant-*", a list of one or more of '
+        f"them, or {{not: ...}}; reach a nested field by its path, as in `{path}.name`"
+    )
+
+
+def _is_number(text: str, wanted: float) -> bool:
+    """A CSV may spell 5 as `5.0`. Long ids are compared as text, since floats cannot tell them apart."""
+    return text == str(wanted) or (abs(wanted) < 2**53 and not text.isalpha() and number(text) == wanted)
