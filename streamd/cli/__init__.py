@@ -1,0 +1,53 @@
+"""The command line. Each command has a module, which imports anything heavy only when the command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from streamd.cli import state
+from streamd.cli.run import run
+from streamd.cli.schema import schema
+from streamd.errors import StreamdError
+
+# Rich help would double the time that `--help` takes, and a pretty traceback could show a secret.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(run)
+app.command()(schema)
+app.add_typer(state.app, name="state")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"streamd {version('streamd')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _streamd(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Learns from Kafka streams as they flow: anomalies, predictions, recommendations and segments."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, and exit. Typer ends a broken pipe and Ctrl-C quietly."""
+    # The matrices are small: more threads would spin, and make results depend on the machine.
+    for library in ("OPENBLAS", "MKL", "OMP"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    try:
+        app(arguments, prog_name="streamd")
+    except StreamdError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        print(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}", file=sys.stderr)
+        sys.exit(1)
