@@ -1,0 +1,61 @@
+"""Deadlines on the watermark, one or more per key: a binary heap that kernels keep in an array."""
+
+import numpy as np
+
+from streamd.engine.keys import KeyTable, Rows
+from streamd.events.batch import Events
+from streamd.learn.compiled import Ints, compiled
+
+DUE, TIE, ITEM = range(3)
+"""The columns of a heap. Its first entry has the least `DUE` and, among those, the least `TIE`."""
+
+
+@compiled
+def rise(heap: Ints, at: int) -> None:
+    """Restore the order after appending the entry at `at`."""
+    due, tie, item = heap[at, DUE], heap[at, TIE], heap[at, ITEM]
+    while at:
+        above = (at - 1) // 2
+        if heap[above, DUE] < due or (heap[above, DUE] == due and heap[above, TIE] < tie):
+            break
+        for column in range(3):
+            heap[at, column] = heap[above, column]
+        at = above
+    heap[at, DUE], heap[at, TIE], heap[at, ITEM] = due, tie, item
+
+
+@compiled
+def sink(heap: Ints, size: int) -> None:
+    """Restore the order of the first `size` entries after changing the first."""
+    at, due, tie, item = 0, heap[0, DUE], heap[0, TIE], heap[0, ITEM]
+    while 2 * at + 1 < size:
+        below = 2 * at + 1
+        if below + 1 < size:
+            left, right = heap[below, DUE], heap[below + 1, DUE]
+            if right < left or (right == left and heap[below + 1, TIE] < heap[below, TIE]):
+                below += 1
+        if due < heap[below, DUE] or (due == heap[below, DUE] and tie < heap[below, TIE]):
+            break
+        for column in range(3):
+            heap[at, column] = heap[below, column]
+        at = below
+    heap[at, DUE], heap[at, TIE], heap[at, ITEM] = due, tie, item
+
+
+def nameable_spans(keys: KeyTable, periods: Ints, period: int) -> list[tuple[int, int]]:
+    """Cut a batch so that a key that falls due in a span still has its name when the span ends.
+
+    Deadlines are looked at whenever `periods`, which has been `period`, rises. If no key can be evicted, which is
+    usual, there is one span; otherwise each such event ends one.
+    """
+    if len(keys) + len(periods) <= keys.capacity:
+        return [(0, len(periods))]
+    ends = (np.flatnonzero(np.diff(periods, prepend=period)[:-1]) + 1).tolist()
+    return list(zip([0, *ends], [*ends, len(periods)], strict=True))
+
+
+def assign_span(keys: KeyTable, events: Events, start: int, stop: int) -> Rows:
+    """The rows of some events. Events that have no key share row 0."""
+    if events.key is None:
+        return Rows(np.zeros(stop - start, np.int64), np.zeros(stop - start, np.bool_))
+    return keys.assign(events.key[start:stop])
