@@ -1,4 +1,4 @@
-"""Names as people mistype them."""
+"""Text as people mistype it, and as it is safe to show them."""
 
 import difflib
 import re
@@ -21,3 +21,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     nested = [other for other in names.values() if bare(other.rpartition(".")[2]) == bare(name)]
     nearest = [names[match] for match in difflib.get_close_matches(bare(name), names, n=1, cutoff=0.7)]
     return next((f"; did you mean `{other}`?" for other in nested + nearest), "")
+
+
+def printable(text: str) -> str:
+    """A user's text with its control characters spelled out, so that a terminal shows them and obeys none."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

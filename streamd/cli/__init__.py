@@ -8,13 +8,19 @@ from typing import Annotated
 import typer
 
 from streamd.cli import state
+from streamd.cli.replay import replay
 from streamd.cli.run import run
 from streamd.cli.schema import schema
+from streamd.cli.send import send
+from streamd.cli.tail import tail
 from streamd.errors import StreamdError
 
 # Rich help would double the time that `--help` takes, and a pretty traceback could show a secret.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(replay)
+app.command()(send)
+app.command()(tail)
 app.command()(schema)
 app.add_typer(state.app, name="state")
 

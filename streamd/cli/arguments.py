@@ -1,12 +1,20 @@
 """The arguments that several commands take."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+
+def check_topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
+        raise typer.BadParameter("a topic's name is up to 249 of a-z, A-Z, 0-9, dots, - and _")
+    return name
+
+
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML file.")]
-TopicName = Annotated[str, typer.Argument(metavar="TOPIC", help="The topic's full name.")]
+TopicName = Annotated[str, typer.Argument(metavar="TOPIC", callback=check_topic, help="The topic's full name.")]
 PipelineName = Annotated[
     str | None, typer.Option("--pipeline", metavar="NAME", help="Which pipeline, where the config has several.")
 ]

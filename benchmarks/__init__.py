@@ -1,0 +1,1 @@
+"""Measures streamd through its own commands, beside what users would otherwise run."""

@@ -1,0 +1,121 @@
+"""`streamd replay`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamd.cli.arguments import FILE_HELP, ConfigPath, PipelineName
+from streamd.cli.progress import progress_bar
+from streamd.errors import StreamdError
+
+if TYPE_CHECKING:
+    from streamd.config import Config
+    from streamd.offline.replay import Replay
+
+
+def replay(
+    config: ConfigPath,
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help=FILE_HELP)] = None,
+    pipeline: PipelineName = None,
+    topic: Annotated[bool, typer.Option("--topic", help="Read the input topic's history in place of a file.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a JSON line per row or window; - is standard output.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1000, help="Add each user's top N items to --out.")
+    ] = None,
+    catalogue: Annotated[str | None, typer.Option(metavar="FILE", help="Stands for the catalogue's topic.")] = None,
+    labels: Annotated[str | None, typer.Option(metavar="FILE", help="Stands for the topic of late labels.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="FIELD", help="The file's field that stands for $key.")] = None,
+    save_state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the model, for `streamd state import`.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Backtest a pipeline on a file or a topic, touching no stored state."""
+    import asyncio
+    import json
+
+    from streamd.config import load_config
+    from streamd.engine import snapshot
+    from streamd.engine.model import EVENTS
+    from streamd.offline.replay import Replay
+    from streamd.offline.summary import describe
+
+    loaded = load_config(config)
+    name = loaded.choose(pipeline)
+    settings = loaded.pipelines[name]
+    files = {role: path for role, path in ((EVENTS, file), ("catalogue", catalogue), ("labels", labels)) if path}
+    if (topic and files) or not (topic or file):
+        raise StreamdError("give either a FILE, or --topic to read the pipeline's topics")
+    if unused := files.keys() - settings.inputs().keys():
+        raise StreamdError(f"pipeline {name} reads no topic for --{min(unused)} to stand for")
+    if top and settings.kind != "recommender":
+        raise StreamdError(f"--top is for a recommender, and {name} is of kind {settings.kind}")
+    _check_outputs([out, save_state], [config, *map(Path, files.values())])
+
+    piped = str(out) == "-"
+    with ExitStack() as stack:
+        lines = sys.stdout.buffer if piped else stack.enter_context(out.open("wb")) if out else None
+        run = Replay(name, settings, lines)
+        if top:
+            run.task.model.top = top  # type: ignore[attr-defined]
+        show = stack.enter_context(progress_bar("replaying"))
+        if topic:
+            asyncio.run(_from_topics(run, loaded, show))
+        else:
+            _from_files(run, files, key, show)
+        if save_state:  # before `finish`, so that a daemon can go on with the open windows
+            save_state.touch(mode=0o600)
+            save_state.write_bytes(snapshot.dumps(run.task.state()))
+        run.finish()
+    summary = run.summary()
+    print(json.dumps(summary) if as_json else "\n".join(describe(summary)), file=sys.stderr if piped else sys.stdout)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+    for output in filter(None, outputs):
+        if not output.parent.is_dir():
+            raise StreamdError(f"cannot write {output}: there is no folder {output.parent}")
+        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise StreamdError(f"{output} is also an input, and would be overwritten; choose another name")
+
+
+def _from_files(
+    run: "Replay", files: dict[str, str], key: str | None, show: Callable[[float | None, int], None]
+) -> None:
+    from streamd.offline.from_files import replay_files
+
+    for role in run.task.settings.inputs().keys() - files.keys():
+        run.notes.append(f"the pipeline also reads a topic of {role}; give --{role} FILE to stand for it")
+    for share in replay_files(run, files, key):
+        show(share, run.rows)
+
+
+async def _from_topics(run: "Replay", config: "Config", show: Callable[[float | None, int], None]) -> None:
+    import msgspec
+
+    from streamd.daemon.progress import Progress, TopicProgress
+    from streamd.log.connect import open_log
+    from streamd.log.registry import Registry
+    from streamd.offline.from_topics import replay_topics
+    from streamd.offline.topics import history
+
+    settings, registry = run.task.settings, Registry(config.schema_registry)
+    async with open_log(config.kafka, config.data_dir) as log:
+        spans, progress = {}, Progress(None if settings.task_per_partition else "whole")
+        for source in settings.inputs().values():
+            spans.update(found := await history(log, source.topic))
+            ends = {partition.number: span.end for partition, span in found.items()}
+            progress.topics[source.topic] = TopicProgress(await log.topic_id(source.topic), ends)
+        # Saved with the model, so that a daemon which imports it learns none of this history again.
+        run.task.progress = msgspec.to_builtins(progress, str_keys=True)
+        try:
+            async for share in replay_topics(run, log, registry, spans):
+                show(share, run.rows)
+        finally:
+            await registry.close()

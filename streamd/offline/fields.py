@@ -1,0 +1,42 @@
+"""The fields that events really have, beside those that a config asks for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from streamd.events.files.columns import paths_in
+from streamd.events.paths import Steps, parse_path, spell_path
+from streamd.events.schema import Schema
+from streamd.spelling import did_you_mean
+
+SAMPLE_SIZE = 2000
+_DEEPEST = 8
+
+
+def values_by_field(events: Iterable[dict[str, Any]]) -> dict[Steps, list[Any]]:
+    """The values that are not null, of each field that is not an object, in the order of first appearance."""
+    values = defaultdict(list)
+    for event in events:
+        for steps, value in _leaves(event, ()):
+            values[steps].append(value)
+    return dict(values)
+
+
+def absent_fields(schema: Schema, fields: Iterable[Steps]) -> dict[str, str]:
+    """The schema's paths that lead to none of `fields` (nor into one, such as a list), each with a message."""
+    fields, absent = list(fields), {}
+    known = {steps[:n] for steps in fields for n in range(1, len(steps) + 1)}
+    for path in paths_in(schema):
+        routes, lists = parse_path(path)
+        wanted = [*lists, *(steps for root, steps in routes if root == "event")]
+        if wanted and not known.intersection(wanted) and all(root != "key" for root, _ in routes):
+            absent[path] = f"no field `{path}`{did_you_mean(path, (spell_path(*steps) for steps in fields))}"
+    return absent
+
+
+def _leaves(event: dict[str, Any], above: Steps) -> Iterator[tuple[Steps, Any]]:
+    for name, value in event.items():
+        if isinstance(value, dict) and len(above) < _DEEPEST:
+            yield from _leaves(value, (*above, str(name)))
+        elif value is not None:
+            yield (*above, str(name)), value

@@ -1,0 +1,144 @@
+"""Feeds a replay from a file of events, and from files that stand for a pipeline's other topics."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from streamd.engine.model import EVENTS, PipelineSettings
+from streamd.errors import StreamdError
+from streamd.events.batch import Batch
+from streamd.events.decoder import Decoder
+from streamd.events.files.chunk import Chunk
+from streamd.events.files.columns import columns_for, paths_in
+from streamd.events.files.file import File, open_file
+from streamd.events.formats.json import parse_json
+from streamd.events.formats.reader import BadRecordError
+from streamd.events.schema import RECORD_KEY, Schema
+from streamd.learn.compiled import Ints
+from streamd.offline.fields import SAMPLE_SIZE, values_by_field
+from streamd.offline.rejects import RejectTally
+from streamd.offline.replay import Replay
+from streamd.spelling import did_you_mean
+
+_NEVER = np.iinfo(np.int64).max
+
+
+def replay_files(replay: Replay, paths: Mapping[str, str], key: str | None = None) -> Iterator[float | None]:
+    """Learn the file of each named input, yielding the share done. `key` is the field that stands for `$key`."""
+    settings = replay.task.settings
+    if replay.task.model.needs_ticks and not settings.time:
+        raise StreamdError(
+            f"pipeline {replay.task.pipeline} measures the passing of time, and a file's rows have no timestamp of "
+            "their own; add `time: FIELD`"
+        )
+    with ExitStack() as stack:
+        opened = {name: _open(stack, replay, name, path, key) for name, path in paths.items()}
+        file, decoder = opened.pop(EVENTS)
+        others = [_Other(replay, name, *opened[name]) for name in opened]
+        for chunk in file.chunks():
+            if not replay.rows:
+                replay.fields = [(name,) for name in file.columns or ()] or _fields_in(chunk, decoder)
+            _learn_in_turn(replay, chunk.batch(decoder), others)
+            lines = (
+                np.union1d(chunk.lines, [reject.offset for reject in chunk.rejects]) if chunk.rejects else chunk.lines
+            )
+            replay.end_rows(np.zeros_like(lines), lines)
+            yield file.share_read
+        for other in others:
+            other.learn_before(_NEVER)
+    replay.check_learned(file.name)
+
+
+def _open(stack: ExitStack, replay: Replay, name: str, path: str, key: str | None) -> tuple[File, Decoder]:
+    settings = replay.task.settings
+    source = settings.inputs()[name]
+    schema, optional = source.schema, set()
+    if schema.format in ("avro", "protobuf", "arrow"):  # an export of such a topic is JSON
+        schema = replace(schema, format="json")
+    if name == EVENTS:
+        schema = replace(schema, key=tuple(key if key and part == RECORD_KEY else part for part in schema.key))
+        optional = _optional(settings)
+    elif settings.time and not source.from_start:
+        schema = replace(schema, time=settings.time, time_format=settings.time_format, time_required=False)
+        optional = {settings.time}
+    file = stack.enter_context(open_file(path, [schema]))
+    if RECORD_KEY in schema.key and RECORD_KEY not in (file.columns or ()):
+        raise StreamdError("`$key` is the key of a Kafka record; name the file's field that stands for it with --key")
+    if file.columns is not None:
+        _check_columns(file, schema, optional)
+    if file.layout and file.layout.titles:
+        replay.notes.append(f"the table in {file.name} starts on line {file.layout.titles + 1}")
+    replay.rejects[name] = RejectTally(file.unit)
+    return file, Decoder(schema)
+
+
+def _optional(settings: PipelineSettings) -> set[str]:
+    """The fields that a table may well lack: labels that only help, or that come from elsewhere."""
+    names = ("label", "target") if getattr(settings, "late_labels", None) else ("label",)
+    return {path for name in names if (path := getattr(settings, name, None))}
+
+
+def _check_columns(file: File, schema: Schema, optional: set[str]) -> None:
+    columns = file.columns or []
+    missing = [path for path in paths_in(schema) if path not in optional and not columns_for([path]) & set(columns)]
+    if missing:
+        causes = [f"{file.name} has no column `{path}`{did_you_mean(path, columns)}" for path in missing[:10]]
+        listed = ", ".join(name[:40] for name in columns[:30]) + (", ..." if len(columns) > 30 else "")
+        raise StreamdError("\n".join([*causes, f"its columns are: {listed}"]))
+
+
+def _fields_in(chunk: Chunk, decoder: Decoder) -> list[tuple[str, ...]]:
+    events = []
+    for record in chunk.records()[:SAMPLE_SIZE]:
+        with suppress(BadRecordError):
+            events.append(parse_json(record))
+    return list(values_by_field(event for event in events if isinstance(event, dict)))
+
+
+class _Other:
+    """Another input, whose events take their turns by time. Those with no time come first."""
+
+    def __init__(self, replay: Replay, name: str, file: File, decoder: Decoder) -> None:
+        self._replay, self._name = replay, name
+        self._batches = (chunk.batch(decoder) for chunk in file.chunks())
+        self._times: Ints
+        self._done: int
+        self._load()
+
+    @property
+    def next_time(self) -> int:
+        return int(self._times[self._done]) if self._batch else _NEVER
+
+    def learn_before(self, time: int) -> None:
+        while self._batch and self.next_time < time:
+            start, self._done = self._done, int(self._times.searchsorted(time))
+            self._replay.learn(_part(self._batch, start, self._done), self._name)
+            if self._done == len(self._times):
+                self._load()
+
+    def _load(self) -> None:
+        while (batch := next(self._batches, None)) and not len(batch.events):
+            self._replay.learn(batch, self._name)
+        self._batch, self._done = batch, 0
+        self._times = np.maximum.accumulate(batch.events.time if batch else np.empty(0, np.int64))
+
+
+def _learn_in_turn(replay: Replay, batch: Batch, others: list[_Other]) -> None:
+    if not others or not len(batch.events):
+        replay.learn(batch)
+        return
+    times, start = np.maximum.accumulate(batch.events.time), 0
+    while start < len(times):
+        for other in others:
+            other.learn_before(max(int(times[start]), 1))
+        stop = max(start + 1, int(times.searchsorted(min(other.next_time for other in others), "right")))
+        replay.learn(_part(batch, start, stop))
+        start = stop
+
+
+def _part(batch: Batch, start: int, stop: int) -> Batch:
+    """Some of a batch's events. The first part also carries what was not an event."""
+    events = batch.events if stop - start == len(batch.events) else batch.events.take(np.arange(start, stop))
+    return Batch(events) if start else replace(batch, events=events)

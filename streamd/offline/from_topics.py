@@ -1,0 +1,68 @@
+"""Feeds a replay from the history of a pipeline's topics. It only reads."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack
+
+from streamd.engine.model import EVENTS
+from streamd.errors import UnavailableError
+from streamd.events.batch import Records
+from streamd.events.decoder import Decoder
+from streamd.log.merge import Merger
+from streamd.log.protocol import Bounds, Log, Partition
+from streamd.log.registry import Registry
+from streamd.offline.fields import SAMPLE_SIZE, values_by_field
+from streamd.offline.replay import Replay
+
+_BATCH = 20_000
+_PATIENCE = 30
+"""Seconds to wait for a record that is known to be there."""
+
+
+async def replay_topics(
+    replay: Replay, log: Log, registry: Registry, spans: Mapping[Partition, Bounds]
+) -> AsyncIterator[float]:
+    """Learn these spans as the daemon would, tables first and the rest by timestamp, yielding the share done."""
+    settings = replay.task.settings
+    inputs = settings.inputs()
+    readers = {source.topic: (name, Decoder(source.schema)) for name, source in inputs.items()}
+    replay.task.set_origin(await log.topic_id(settings.topic))
+    positions, total = {p: span.start for p, span in spans.items()}, sum(end - start for start, end in spans.values())
+    for tables in (True, False):
+        topics = [source.topic for source in inputs.values() if source.from_start == tables]
+        async for records in _merged(
+            log, topics, {p: span for p, span in spans.items() if p.topic in topics}, positions
+        ):
+            name, decoder = readers[records.topic]
+            active = [p.number for p, span in spans.items() if p.topic == settings.topic and positions[p] < span.end]
+            replay.learn(await registry.decode(decoder, records), name, active)
+            if name == EVENTS:
+                if not replay.rows:
+                    sample = await registry.sample(settings.format, records.values[:SAMPLE_SIZE])
+                    replay.fields = list(values_by_field(sample))
+                replay.end_rows(records.partitions, records.offsets)
+            yield sum(positions[p] - span.start for p, span in spans.items()) / total
+    replay.check_learned(f"topic {settings.topic}")
+
+
+async def _merged(
+    log: Log, topics: list[str], spans: Mapping[Partition, Bounds], positions: dict[Partition, int]
+) -> AsyncIterator[Records]:
+    """The records by timestamp. `positions` follows what has been given."""
+    merger, ends = Merger(topics), {p: span.end for p, span in spans.items() if span.start < span.end}
+    fetched, waited = {p: positions[p] for p in ends}, 0
+    async with AsyncExitStack() as stack:
+        reader = await log.reader()
+        stack.push_async_callback(reader.close)
+        reader.seek(fetched)
+        while stops := {p: end for p, end in ends.items() if positions[p] < end}:
+            if taken := merger.take(_BATCH, [p for p, end in stops.items() if fetched[p] < end], stops):
+                positions.update(taken.positions)
+                if len(taken.records):
+                    yield taken.records
+                continue
+            arrived = await reader.read(1, [p for p in stops if p not in merger])
+            if (waited := 0 if arrived else waited + 1) == _PATIENCE:
+                raise UnavailableError(f"{next(iter(stops)).topic} has records that cannot be read")
+            for one in arrived:
+                merger.add(one)
+                fetched[one.partition] = one.position

@@ -1,0 +1,108 @@
+"""Drives one pipeline's task over a history, with no stored state, and keeps what its summary needs."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from streamd.engine.incidents import Alert
+from streamd.engine.model import EVENTS, PipelineSettings
+from streamd.engine.step import Step
+from streamd.engine.task import Task, complete
+from streamd.errors import StreamdError
+from streamd.events.batch import Batch
+from streamd.events.paths import Steps
+from streamd.learn.compiled import Ints
+from streamd.offline.fields import absent_fields
+from streamd.offline.out import Out
+from streamd.offline.rejects import RejectTally
+
+Observer = Callable[[Batch | None, Step], None]
+"""Sees every step, with its batch if that was of the main input."""
+
+FIRST_INCIDENTS = 1000
+
+
+class Replay:
+    def __init__(
+        self, pipeline: str, settings: PipelineSettings, out: BinaryIO | None = None, observers: Sequence[Observer] = ()
+    ) -> None:
+        self.task = Task(pipeline, settings)
+        self.task.wants_results = bool(out or observers)
+        self._out = Out(out, self.task) if out else None
+        self._observers: Sequence[Observer] = [*observers, self._out] if self._out else observers
+        self._schema = settings.inputs()[EVENTS].schema
+        self._unseen = {*self._schema.numbers, *self._schema.ids, *self._schema.labels, *self._schema.prose}
+        self._incidents: dict[str, Alert] = {}
+        self.rows = 0
+        """Of the main input."""
+        self.rejects = {name: RejectTally(None) for name in settings.inputs()}
+        self.fields: list[Steps] = []
+        """Those of the first rows, to suggest in place of a misspelled one."""
+        self.notes: list[str] = []
+
+    def learn(self, batch: Batch, name: str = EVENTS, active: Collection[int] = ()) -> None:
+        step = complete(self.task.apply(batch, name, active))
+        self.rejects[name].add(step.rejects)
+        if name == EVENTS:
+            self._unseen = {path for path in self._unseen if not self._has(batch, path)}
+        self._observe(batch if name == EVENTS else None, step)
+
+    def end_rows(self, partitions: Ints, offsets: Ints) -> None:
+        """These rows of the main input, in this order, are all that were learned since the last call."""
+        self.rows += len(offsets)
+        if self._out:
+            self._out.flush(partitions, offsets)
+
+    def check_learned(self, source: str) -> None:
+        """Raises, with the cause, if the model learned nothing."""
+        settings, counts, absent = self.task.settings, self.task.counts, self._absent()
+        target = None if getattr(settings, "late_labels", None) else getattr(settings, "target", None)
+        causes = [str(group) for group in self.rejects[EVENTS].groups()[:5]]
+        if not self.rows:
+            raise StreamdError(f"{source} has no rows")
+        if counts.events and (answer := getattr(settings, "rating", target)) in self._unseen:
+            causes = [absent[answer]]
+        elif counts.events:
+            return
+        else:
+            causes += [message for message in absent_fields(self._schema, self.fields).values() if self.fields]
+            if counts.skipped:
+                causes.append(f"{counts.skipped:,} skipped, by `where` or `weights`, or for holding only NaN")
+            if counts.tombstones:
+                causes.append(f"{counts.tombstones:,} tombstones")
+        raise StreamdError("\n  ".join([f"nothing could be learned from {source}:", *causes]))
+
+    def finish(self) -> None:
+        """Score what still waits for time to pass."""
+        self._observe(None, complete(self.task.finish()))
+        self.end_rows(*np.empty((2, 0), np.int64))
+
+    def summary(self) -> dict[str, Any]:
+        """`Task.status`, and what only a replay can tell, as JSON."""
+        rejects = [{"input": name} | asdict(group) for name, tally in self.rejects.items() for group in tally.groups()]
+        summary = {"pipeline": self.task.pipeline, "kind": self.task.settings.kind, "rows": self.rows}
+        more = {
+            "first_incidents": list(self._incidents.values()),
+            "rejects": rejects,
+            "notes": [*self.notes, *(f"in every event, {message}" for message in self._absent().values())],
+        }
+        return msgspec.json.decode(msgspec.json.encode(summary | self.task.status() | more), type=dict[str, Any])
+
+    def _observe(self, batch: Batch | None, step: Step) -> None:
+        for alert in step.alerts:
+            if len(self._incidents) < FIRST_INCIDENTS or alert.incident in self._incidents:
+                self._incidents[alert.incident] = alert
+        for observer in self._observers:
+            observer(batch, step)
+
+    def _has(self, batch: Batch, path: str) -> bool:
+        if (texts := batch.events.texts.get(path)) is not None:
+            return bool(texts.null_count < len(texts))
+        return not np.isnan(batch.events.numbers[:, self._schema.numbers.index(path)]).all()
+
+    def _absent(self) -> dict[str, str]:
+        misspelled = absent_fields(self._schema, self.fields)
+        return {path: misspelled.get(path, f"no value of `{path}`") for path in sorted(self._unseen)}

@@ -1,0 +1,77 @@
+"""Appends a file's rows to a topic."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from itertools import chain
+
+from aiokafka.partitioner import murmur2
+
+from streamd.errors import StreamdError
+from streamd.events.batch import Reject
+from streamd.events.decoder import Decoder
+from streamd.events.files.chunk import Chunk
+from streamd.events.files.columns import columns_for, text_paths
+from streamd.events.files.file import File
+from streamd.events.schema import Schema
+from streamd.log.protocol import MAX_RECORD_BYTES, Log, Partition, TopicSpec
+from streamd.offline.rejects import RejectTally
+from streamd.spelling import did_you_mean
+
+_hash = lru_cache(1 << 16)(murmur2)
+
+
+class Sender:
+    """With no key, all goes to partition 0, which keeps the order. A key's partition is the Java client's choice."""
+
+    def __init__(self, topic: str, schemas: Sequence[Schema], key: str | None) -> None:
+        """`schemas` are those of the topic's readers, whose columns are spelled and typed as they expect."""
+        self._topic, self._key = topic, key
+        try:
+            self._keys = (
+                Decoder(Schema(next((s.format for s in schemas if s.format == "influx"), "json"), key=(key,)))
+                if key
+                else None
+            )
+        except ValueError as error:
+            raise StreamdError(f"--key: {error}") from None
+        self.schemas = [*schemas, *([self._keys.schema] if self._keys else [])]
+        self._exact = columns_for(chain.from_iterable(map(text_paths, self.schemas)))
+        self.sent = 0
+
+    @asynccontextmanager
+    async def writing(self, log: Log, file: File) -> AsyncIterator[None]:
+        """Creates the topic if it is missing."""
+        if self._key and file.columns and not columns_for([self._key]) & set(file.columns):
+            raise StreamdError(f"{file.name} has no column `{self._key}`{did_you_mean(self._key, file.columns)}")
+        self.rejects = RejectTally(file.unit)
+        self._partitions = await log.partitions(self._topic) or await log.ensure(TopicSpec(self._topic))
+        self._writer = await log.writer()
+        try:
+            yield
+        finally:
+            await self._writer.close()
+
+    async def send(self, chunk: Chunk) -> None:
+        """Returns once the rows are durable."""
+        values, lines, rejects = chunk.records(self._exact), chunk.lines.tolist(), chunk.rejects
+        keys: dict[int, bytes] = {}
+        if self._keys:
+            batch = chunk.batch(self._keys)
+            assert batch.events.key is not None
+            keys = dict(zip(batch.events.offset.tolist(), batch.events.key.cast("binary").to_pylist(), strict=True))
+            rejects = [reject for reject in batch.rejects if reject.offset not in keys]
+        parts: dict[int, tuple[list[bytes], list[bytes | None]]] = defaultdict(lambda: ([], []))
+        for line, value in zip(lines, values, strict=True):
+            key = keys.get(line)
+            if len(value) > MAX_RECORD_BYTES:
+                rejects = [*rejects, Reject(0, line, 0, f"the row is over {MAX_RECORD_BYTES:,} bytes")]
+            elif key or not self._keys:
+                part = parts[(_hash(key) & 0x7FFFFFFF) % self._partitions if key and self._partitions > 1 else 0]
+                part[0].append(value)
+                part[1].append(key)
+        self.rejects.add(sorted(rejects))
+        await asyncio.gather(*[await self._writer.append(Partition(self._topic, n), *parts[n]) for n in parts])
+        self.sent += sum(len(values) for values, _ in parts.values())
