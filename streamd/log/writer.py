@@ -5,9 +5,9 @@ Nothing lingers. A round holds whatever was queued during the round before, so r
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,11 +31,8 @@ class Chunk:
     size: int = 0
 
 
-class Sink(Protocol):
-    async def write(self, chunks: Mapping[Partition, Chunk]) -> Mapping[Partition, int]:
-        """Store each chunk durably and once, and give its first offset."""
-
-    def close(self) -> None: ...
+Sink = Callable[[Mapping[Partition, Chunk]], Awaitable[Mapping[Partition, int]]]
+"""Stores each chunk durably and once, and gives its first offset."""
 
 
 @dataclass(slots=True)
@@ -91,13 +88,12 @@ class QueueWriter:
             if self._draining:
                 self._draining.cancel()
             self._fail(UnavailableError("the writer was closed before its records were stored"))
-            self._sink.close()
 
     async def _drain(self) -> None:
         while self._queue:
             chunks, places = self._next_round()
             try:
-                offsets = await self._sink.write(chunks)
+                offsets = await self._sink(chunks)
             except Exception as error:
                 self._fail(error)
                 return

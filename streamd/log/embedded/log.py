@@ -58,7 +58,7 @@ class EmbeddedLog:
         return _Reader(self._store)
 
     async def writer(self) -> Writer:
-        return QueueWriter(_Sink(self._store, self._written))
+        return QueueWriter(self._append)
 
     async def trim(self, partition: Partition, before: int) -> None:
         while await self._store.write(lambda db: tables.trim_step(db, partition, int(before))):
@@ -105,6 +105,10 @@ class EmbeddedLog:
     async def close(self) -> None:
         await self._store.close()
 
+    async def _append(self, chunks: Mapping[Partition, Chunk]) -> Mapping[Partition, int]:
+        self._written.update(chunks)
+        return await self._store.write(lambda db: tables.append(db, chunks))
+
     def _lock_file(self, group: str) -> IO[bytes]:
         with explained(self._store.path):
             return open_private(self._store.path.with_name(f"{quote(group, safe='')}.lock"))
@@ -126,18 +130,6 @@ def _try_lock(file: IO[bytes], mode: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-class _Sink:
-    def __init__(self, store: Store, written: set[Partition]) -> None:
-        self._store, self._written = store, written
-
-    async def write(self, chunks: Mapping[Partition, Chunk]) -> Mapping[Partition, int]:
-        self._written.update(chunks)
-        return await self._store.write(lambda db: tables.append(db, chunks))
-
-    def close(self) -> None:
-        """The store outlives its writers."""
 
 
 class _Reader:

@@ -14,7 +14,7 @@ from streamd.log.embedded.database import connect, explained
 T = TypeVar("T")
 
 QUICKEST_POLL = 0.002
-SLOWEST_POLL = 0.1
+SLOWEST_POLL = 0.2
 
 
 class Store:
