@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamd.events.texts import Texts
 from streamd.learn.compiled import Flags, Floats, Ints
@@ -66,7 +69,7 @@ class Events:
             self.offset[rows],
             self.index[rows],
             self.time[rows],
-            np.ascontiguousarray(self.numbers[rows]),
+            self.numbers.take(rows, axis=0),
             None if self.key is None else self.key.take(rows),
             {path: texts.take(rows) for path, texts in self.texts.items()},
             {path: quoted[rows] for path, quoted in self.quoted.items()},
@@ -74,6 +77,24 @@ class Events:
             pick(self.raw),
             None if self.deleted is None else self.deleted[rows],
         )
+
+    @staticmethod
+    def join(parts: Sequence[Events]) -> Events:
+        """The rows of at least one part, all of the same schema."""
+
+        def join(columns: list[Any]) -> Any:
+            first = columns[0]
+            if isinstance(first, dict):
+                return {path: join([column[path] for column in columns]) for path in first}
+            if isinstance(first, list):
+                return list(chain.from_iterable(columns))
+            if isinstance(first, np.ndarray):
+                return np.concatenate(columns)
+            return None if first is None else pa.concat_arrays(columns)
+
+        if len(parts) == 1:
+            return parts[0]
+        return Events(*(join([getattr(part, column.name) for part in parts]) for column in fields(Events)))
 
 
 class Reject(NamedTuple):

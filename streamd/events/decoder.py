@@ -1,51 +1,189 @@
 """Records in, events out."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from streamd.events.batch import Batch, Records
-from streamd.events.formats.framing import Schemas
-from streamd.events.formats.json import JsonReader
-from streamd.events.formats.reader import BadRecordError
-from streamd.events.ids import spell
-from streamd.events.rows import Places, PlainRows, indexes_within, pick, reject
+from streamd.events import limits
+from streamd.events.batch import Batch, Events, Records, Reject
+from streamd.events.formats.framing import Schemas, is_framed
+from streamd.events.formats.guess import with_advice
+from streamd.events.formats.json import JSON_ERRORS, JsonReader, without_frame
+from streamd.events.formats.reader import BadRecordError, Deletion, Reader
+from streamd.events.formats.readers import open_reader
+from streamd.events.record_keys import deleted_id, only_member, parse_key
+from streamd.events.rows import Places, PlainRows, Rows, indexes_within, pick, reject
 from streamd.events.schema import Schema
 from streamd.events.shaping import Shaper
-from streamd.events.structs import Shape, StructRows
+from streamd.events.structs import Shape, StructRows, can_name
+from streamd.events.table import TableRows
+from streamd.learn.compiled import Ints
+
+_PATIENCE = 16
+"""Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
+_BLANK_TABLE = pa.table({"": pa.nulls(1)})
+
+
+@dataclass(slots=True)
+class _Parsed:
+    """What the records of a batch hold, before shaping."""
+
+    events: list[Any] = field(default_factory=list)
+    counts: dict[int, int] = field(default_factory=dict)
+    """How many events a record gave, where that is not one."""
+    indexes: dict[int, list[int]] = field(default_factory=dict)
+    """By the row of a record's first event: the indexes of its events, if some are missing as bad."""
+    deleted: dict[int, str] = field(default_factory=dict)
+    """By record: the id that it deletes."""
+    rejects: list[Reject] = field(default_factory=list)
+    tombstones: int = 0
+    empty: int = 0
 
 
 class Decoder:
+    """Raises ValueError for a bad schema, and `StreamdError` if its format's library is not installed."""
+
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.schemas = Schemas()
         self._shaper = shaper = Shaper(schema)
-        self._shape = Shape(shaper.number_steps, shaper.other_steps)
-        self._reader = JsonReader(self._shape, {steps[-1] for steps in shaper.number_steps + shaper.other_steps})
+        self._reader: Reader = open_reader(schema.format, self.schemas)
+        wanted = shaper.number_steps + shaper.other_steps
+        if schema.format == "json" and all(can_name(steps[0]) for steps in wanted):
+            loose, names = Shape((), wanted), {steps[-1] for steps in wanted}
+            self._reader = JsonReader(Shape(shaper.number_steps, shaper.other_steps), loose, names)
+            self._loose_reader = JsonReader(loose, loose, names)
+        else:
+            self._loose_reader = JsonReader()
 
     def decode(self, records: Records) -> Batch:
-        events: list[Any] = []
-        counts, rejects, tombstones, deleted = np.ones(len(records), np.int64), [], 0, {}
-        for record, value in enumerate(records.values):
-            before = len(events)
-            if value is None:
-                tombstones += 1
-                if self.schema.tombstone_id and (name := spell(records.keys[record])):
-                    deleted[len(events)] = name
-                    events.append(self._shape.blank)
-            else:
-                try:
-                    for place, event in enumerate(self._reader.read(value)):
-                        if isinstance(event, BadRecordError):
-                            rejects.append(reject(records, record, place, str(event)))
-                        else:
-                            events.append(event)
-                except BadRecordError as error:
-                    rejects.append(reject(records, record, 0, str(error)))
-            counts[record] = len(events) - before
-        places = Places(records, np.repeat(np.arange(len(records)), counts), indexes_within(counts))
-        keys = PlainRows(pick(records.keys, places.record)) if self._shaper.reads_key else None
-        gone = PlainRows(list(map(deleted.get, range(len(events))))) if deleted else None
-        batch = self._shaper.shape(StructRows(events, self._shape), places, keys, gone)
-        batch.rejects, batch.tombstones = sorted(batch.rejects + rejects), tombstones
+        """No bytes make it raise, and what becomes of a record never depends on the others in its batch.
+
+        It raises `SchemasNeededError` only under a `Registry`, which then fetches them and calls again.
+        """
+        reader, parsed = self._reader, _Parsed()
+        if isinstance(reader, JsonReader):
+            reader, parsed = self._parse_json(reader, records)
+        else:
+            for record in range(len(records)):
+                self._parse(reader, records, record, parsed)
+        if self.schema.format == "arrow":
+            batch = self._shape_tables(records, parsed)
+        else:
+            shape = reader.shape if isinstance(reader, JsonReader) else None
+            rows = StructRows(parsed.events, shape) if shape else PlainRows(parsed.events)
+            batch = self._shape(rows, records, *_locate(len(records), parsed), parsed)
+        if batch.rejects or parsed.rejects:
+            batch.rejects = sorted(batch.rejects + parsed.rejects)
+        batch.tombstones = parsed.tombstones
+        batch.skipped += parsed.empty
         return batch
+
+    def _parse_json(self, reader: JsonReader, records: Records) -> tuple[JsonReader, _Parsed]:
+        """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
+        values: list[Any] = records.values
+        if sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
+            values = [value if value and len(value) <= limits.RECORD_BYTES else None for value in values]
+        if values and values[0] and is_framed(values[0]):
+            values = [value and without_frame(value) for value in values]
+        parsed, record, unusual = _Parsed(), 0, 0
+        events, remaining = parsed.events, map(reader.parse_one, values)
+        while True:
+            before = len(events)
+            try:
+                events.extend(remaining)  # keeps what it has taken if it fails, and the iterator then goes on
+                return reader, parsed
+            except (*JSON_ERRORS, TypeError):
+                record += len(events) - before
+            self._parse(reader, records, record, parsed)
+            # A producer that often writes "" or "NA" for a number is better served by converting whole columns.
+            unusual += record not in parsed.counts
+            if unusual > max(_PATIENCE, record // 8) and reader is not self._loose_reader:
+                return self._parse_json(self._loose_reader, records)
+            record += 1
+
+    def _parse(self, reader: Reader, records: Records, record: int, parsed: _Parsed) -> None:
+        value = records.values[record]
+        try:
+            if value is not None and len(value) > limits.RECORD_BYTES:
+                raise BadRecordError(limits.TOO_LARGE)
+            events = Deletion(None) if value is None else reader.read(value)
+            if isinstance(events, Deletion):
+                events = self._delete(reader, events, records, record, parsed)
+            elif len(events) > limits.EVENTS_PER_RECORD:
+                raise BadRecordError(limits.TOO_MANY_EVENTS)
+            elif not events:
+                parsed.empty += 1
+            elif BadRecordError in map(type, events):
+                bad = {place: event for place, event in enumerate(events) if isinstance(event, BadRecordError)}
+                parsed.rejects += [reject(records, record, place, str(error)) for place, error in bad.items()]
+                good = [place for place in range(len(events)) if place not in bad]
+                if events := [events[place] for place in good]:
+                    parsed.indexes[len(parsed.events)] = good
+        except BadRecordError as error:
+            events = []
+            parsed.rejects.append(reject(records, record, 0, with_advice(str(error), value or b"", self.schema.format)))
+        parsed.events += events
+        if len(events) != 1:
+            parsed.counts[record] = len(events)
+
+    def _delete(self, reader: Reader, deletion: Deletion, records: Records, record: int, parsed: _Parsed) -> list[Any]:
+        parsed.tombstones += 1
+        path = self.schema.tombstone_id
+        if not path or not (name := deleted_id(path, deletion.row, parse_key(records.keys[record], self.schemas))):
+            return []
+        parsed.deleted[record] = name
+        if isinstance(reader, JsonReader) and reader.shape:
+            return [reader.shape.blank]
+        return [_BLANK_TABLE if self.schema.format == "arrow" else {}]
+
+    def _shape(self, rows: Rows, records: Records, record: Ints, index: Ints, parsed: _Parsed) -> Batch:
+        def advise(record: int, reason: str) -> str:
+            return with_advice(reason, records.values[record] or b"", self.schema.format)
+
+        keys = deleted = None
+        if self._shaper.reads_key:
+            values: list[Any] = records.keys
+            if self.schema.format in ("avro", "protobuf", "debezium"):
+                values = [only_member(parse_key(key, self.schemas)) for key in values]
+            keys = PlainRows(pick(values, record) if parsed.counts or len(rows) != len(values) else values)
+        if parsed.deleted:
+            deleted = PlainRows(list(map(parsed.deleted.get, record.tolist())))
+        self.schemas.ask()
+        return self._shaper.shape(rows, Places(records, record, index, advise), keys, deleted)
+
+    def _shape_tables(self, records: Records, parsed: _Parsed) -> Batch:
+        """Each of `parsed.events` is one record's table. Neighbours with the same columns are shaped as one."""
+        batches = []
+        owners = _locate(len(records), parsed)[0].tolist()
+        for _, run in groupby(zip(parsed.events, owners, strict=True), lambda pair: pair[0].schema):
+            tables, record = zip(*run, strict=True)
+            counts = np.array([table.num_rows for table in tables])
+            rows = TableRows(pa.concat_tables(tables))
+            batches.append(self._shape(rows, records, np.repeat(record, counts), indexes_within(counts), parsed))
+        return _join(batches or [self._shape(PlainRows([]), records, *_locate(0, _Parsed()), parsed)])
+
+
+def _locate(size: int, parsed: _Parsed) -> tuple[Ints, Ints]:
+    """Each event's record, and its index within it."""
+    if not parsed.counts:
+        record, index = np.arange(size), np.zeros(size, np.int64)
+    else:
+        counts = np.ones(size, np.int64)
+        counts[list(parsed.counts)] = list(parsed.counts.values())
+        if any(parsed.counts.values()):
+            record, index = np.repeat(np.arange(size), counts), indexes_within(counts)
+        else:
+            record, index = np.flatnonzero(counts.astype(np.bool_)), np.zeros(len(parsed.events), np.int64)
+    for row, indexes in parsed.indexes.items():
+        index[row : row + len(indexes)] = indexes
+    return record, index
+
+
+def _join(batches: Iterable[Batch]) -> Batch:
+    events, rejects, skipped = zip(*((batch.events, batch.rejects, batch.skipped) for batch in batches), strict=True)
+    return Batch(Events.join(events), [reject for part in rejects for reject in part], sum(skipped))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from streamd.events import limits
 from streamd.events.columns import Column, as_list, is_text
-from streamd.events.texts import Texts, utf8
+from streamd.events.texts import Texts, present, utf8
 from streamd.learn.compiled import Flags
 
 _STRING = pa.string()
@@ -51,7 +51,7 @@ def read_texts(column: Column) -> tuple[Texts, Sequence[tuple[int, str]]]:
     """`spell` of each value, and the rows that it refuses, which are null, with what is wrong."""
     if isinstance(column, list):
         try:
-            if isinstance(next(iter(column), None), str):
+            if isinstance(next(filter(None, column), None), str | bytes):
                 texts = pa.array(column, _STRING)
                 return texts if all(column) else without_empty(texts), ()
             if set(map(type, column)) <= {int, type(None)}:
@@ -78,6 +78,8 @@ def read_quoted(column: Column) -> Flags:
     """Which values are not numbers or booleans."""
     if is_text(column):
         return np.ones(len(column), np.bool_)
+    if not isinstance(column, list) and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+        return np.zeros(len(column), np.bool_)
     return ~np.fromiter(map(isinstance, as_list(column), repeat((int, float, Decimal))), np.bool_, len(column))
 
 
@@ -92,4 +94,6 @@ def too_long(texts: Texts) -> Flags | None:
 def without_empty(texts: Texts) -> Texts:
     bounds, _ = utf8(texts)
     empty = bounds[1:] == bounds[:-1]
+    if texts.null_count:
+        empty &= present(texts)
     return pc.if_else(empty, _NULL, texts) if empty.any() else texts

@@ -11,3 +11,6 @@ ID_BYTES = 4096
 """Of a key, id, category or label."""
 MAGNITUDE = 1e100
 """Of a number: sums of squares, and products of three, stay finite."""
+
+TOO_LARGE = f"the record is larger than {RECORD_BYTES >> 20} MiB"
+TOO_MANY_EVENTS = f"the record holds more than {EVENTS_PER_RECORD} events"

@@ -73,3 +73,11 @@ def _parse(texts: pa.Array) -> Floats:
     numbers[mask] = texts.filter(plain).cast(pa.float64()).to_numpy()
     numbers[~mask] = each_distinct(texts.filter(pc.invert(plain)), number, np.float64)
     return numbers
+
+
+def scaled(unscaled: bytes, scale: int) -> float:
+    """A decimal as Java writes it: a big-endian two's complement integer, divided by ten to the power `scale`."""
+    if len(unscaled) > 256 or abs(scale) > 1000:
+        return NOT_A_NUMBER
+    whole = int.from_bytes(unscaled, signed=True)
+    return whole if scale == 0 else float(f"{whole}e{-scale}")  # a long id keeps all its digits

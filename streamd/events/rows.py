@@ -1,7 +1,7 @@
 """Parsed events that have not been converted yet, and where each came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Self
@@ -65,16 +65,21 @@ class Places:
     records: Records
     record: Ints
     index: Ints
+    advise: Callable[[int, str], str] | None = None
+    """Adds to a reason what the record's bytes suggest."""
 
     def take(self, rows: Ints) -> Self:
         return replace(self, record=self.record[rows], index=self.index[rows])
 
     def reject(self, row: int, reason: str) -> Reject:
-        return reject(self.records, self.record[row], int(self.index[row]), reason)
+        record = self.record.item(row)
+        return reject(
+            self.records, record, self.index.item(row), self.advise(record, reason) if self.advise else reason
+        )
 
 
 def reject(records: Records, record: int, place: int, reason: str) -> Reject:
-    return Reject(int(records.partitions[record]), int(records.offsets[record]), place, reason)
+    return Reject(records.partitions.item(record), records.offsets.item(record), place, reason)
 
 
 def pick(values: list[Any], rows: Ints) -> list[Any]:

@@ -21,8 +21,6 @@ from streamd.events.texts import present
 from streamd.events.where import Test, parse_condition
 from streamd.learn.compiled import Flags, Floats
 
-TOO_MANY_EVENTS = f"the record holds more than {limits.EVENTS_PER_RECORD} events"
-
 
 def check_schema(schema: Schema) -> None:
     """Raises ValueError, with advice, for a bad path, `where` or `time_format`."""
@@ -98,7 +96,7 @@ class Shaper:
         if counts.sum() > limits.EVENTS_PER_RECORD:
             for record in np.flatnonzero(np.bincount(places.record, counts) > limits.EVENTS_PER_RECORD):
                 rows = np.flatnonzero(places.record == record)
-                batch.rejects.append(places.reject(rows[0], TOO_MANY_EVENTS))
+                batch.rejects.append(places.reject(rows[0], limits.TOO_MANY_EVENTS))
                 counts[rows] = 0
             lists = [elements for elements, count in zip(lists, counts, strict=True) if count]
         parents = np.repeat(np.arange(fields.size), counts)

@@ -1,56 +1,74 @@
 """The quick way through JSON: structs made from the schema, so that the parser skips every field that is not wanted."""
 
+import struct
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import reduce
+from itertools import starmap
 from operator import attrgetter, iadd
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from streamd.events.numbers import number, read_numbers
 from streamd.events.paths import Steps
 from streamd.events.rows import PlainRows, pick
 from streamd.learn.compiled import Floats, Ints
 
+_ABSENT = float("nan")
+"""A missing number. It packs as a float does, and its identity tells it from a NaN that the producer wrote."""
+
+
+class _Block(NamedTuple):
+    """Numbers of one struct: where it is, their places in it, and their columns in the matrix."""
+
+    parent: Steps
+    places: list[int] | slice
+    columns: list[int]
+
 
 class Shape:
-    """The wanted fields of one JSON object. Fields wanted only as numbers are parsed as numbers."""
+    """The wanted fields of one JSON object. The parser converts those wanted only as `numbers`, which come first."""
 
     def __init__(self, numbers: Collection[Steps], others: Collection[Steps]) -> None:
-        names = list(dict.fromkeys(steps[0] for steps in (*others, *numbers)))
-        self.attributes = {name: f"field{place}" for place, name in enumerate(names)}
-        self.numbers: set[str] = set()
+        self.numbers: list[str] = []
         self.children: dict[str, Shape] = {}
-        fields: list[tuple[str, Any, Any]] = []
-        for name, attribute in self.attributes.items():
+        types: dict[str, tuple[Any, Any]] = {}
+        for name in dict.fromkeys(steps[0] for steps in (*numbers, *others)):
             inner_numbers, inner_others = ([s[1:] for s in group if s[0] == name] for group in (numbers, others))
             inner = inner_numbers + inner_others
             if not inner_others and not any(inner):
-                self.numbers.add(name)
-                fields.append((attribute, float | bool | None, None))
+                self.numbers.append(name)
+                types[name] = float | bool | None, _ABSENT
             elif all(inner) and all(can_name(steps[0]) for steps in inner):
                 child = self.children[name] = Shape(inner_numbers, inner_others)
-                fields.append((attribute, child.struct | None, child.blank))
+                types[name] = child.struct | list[msgspec.Raw] | str | float | bool | None, child.blank
             else:
-                fields.append((attribute, Any, None))
+                types[name] = Any, None
+        self.attributes = {name: f"field{place}" for place, name in enumerate(dict.fromkeys([*self.numbers, *types]))}
+        fields = [(attribute, *types[name]) for name, attribute in self.attributes.items()]
         rename = {attribute: name for name, attribute in self.attributes.items()}
         self.struct: Any = msgspec.defstruct("Event", fields, rename=rename, frozen=True, eq=False, gc=False)
         self.blank = self.struct()
-        self.readers: dict[Sequence[Steps], list[_Reader]] = {}
+        # Anything packs as `?`. The pad keeps each row's numbers aligned.
+        rest = len(fields) - len(self.numbers)
+        self._row = struct.Struct(f"={len(self.numbers)}d{rest}?{-rest % 8}x")
+        self._plans: dict[Sequence[Steps], tuple[list[_Block], list[int]]] = {}
 
-    def conform(self, plain: Any) -> Any:
-        """The struct for a value that the typed parser refused."""
-        if not isinstance(plain, dict):
+    def adopt(self, other: Any, loose: "Shape") -> Any:
+        """This shape's struct for one of `loose`, a shape with the same fields that converts none of them."""
+        if loose is self:
+            return other
+        if type(other) is not loose.struct:
             return self.blank
-        values = []
-        for name in self.attributes:
-            value = plain.get(name)
-            if name in self.children:
-                value = self.children[name].conform(value)
-            values.append(number(value) if name in self.numbers else value)
-        return self.struct(*values)
+        found = dict(zip(loose.attributes, astuple(other), strict=True))
+        for name in self.numbers:
+            if type(value := found[name]) is not float:
+                found[name] = _ABSENT if (value := number(value)) is None else value
+        for name, child in self.children.items():
+            found[name] = child.adopt(found[name], loose.children[name])
+        return self.struct(*map(found.__getitem__, self.attributes))
 
     def find(self, steps: Steps) -> "Shape | None":
         """The shape of the struct at `steps`, if that is a struct."""
@@ -58,19 +76,41 @@ class Shape:
             return self
         return self.children[steps[0]].find(steps[1:]) if steps[0] in self.children else None
 
+    def matrix(self, structs: list[Any]) -> Floats:
+        """A read-only row of `numbers` for each struct."""
+        try:
+            packed = b"".join(starmap(self._row.pack, map(astuple, structs)))
+            rows = np.frombuffer(packed).reshape(-1, self._row.size // 8)
+        except struct.error:  # a null
+            values: list[Any] = reduce(iadd, map(astuple, structs), [])
+            for width in range(len(self.attributes), len(self.numbers), -1):
+                del values[width - 1 :: width]
+            rows = np.fromiter(values, np.float64, len(values)).reshape(-1, len(self.numbers))
+        return rows
+
+    def plan(self, fields: Sequence[Steps]) -> tuple[list[_Block], list[int]]:
+        """The blocks that hold some of `fields` as numbers, and the columns of the rest."""
+        if not (plan := self._plans.get(fields)):
+            places: dict[Steps, dict[int, int]] = {}
+            rest = []
+            for column, steps in enumerate(fields):
+                if (shape := self.find(steps[:-1])) and steps[-1] in shape.numbers:
+                    places.setdefault(steps[:-1], {})[column] = shape.numbers.index(steps[-1])
+                else:
+                    rest.append(column)
+            blocks = [_Block(parent, _run(list(found.values())), list(found)) for parent, found in places.items()]
+            plan = self._plans[fields] = blocks, rest
+        return plan
+
 
 def can_name(name: str) -> bool:
     """Whether a struct's field can stand for this JSON name: msgspec refuses those that need escapes."""
     return name.isprintable() and '"' not in name and "\\" not in name
 
 
-@dataclass(slots=True)
-class _Reader:
-    """Some numbers that sit side by side in one struct."""
-
-    parent: Steps
-    columns: list[int]
-    attributes: list[str]
+def _run(places: list[int]) -> list[int] | slice:
+    """A slice if one will do, since numpy copies it several times faster."""
+    return slice(places[0], places[-1] + 1) if places == list(range(places[0], places[-1] + 1)) else places
 
 
 class StructRows(PlainRows):
@@ -82,39 +122,23 @@ class StructRows(PlainRows):
         return type(self)(pick(self.column(()), rows), self._shape)
 
     def numbers(self, fields: Sequence[Steps]) -> Floats:
-        if fields not in self._shape.readers:
-            self._shape.readers[fields] = self._plan(fields)
+        blocks, rest = self._shape.plan(fields)
         matrix = np.empty((len(self), len(fields)))
-        for reader in self._shape.readers[fields]:
-            if not reader.attributes:
-                matrix[:, reader.columns[0]] = read_numbers(self.column(reader.parent))
-                continue
-            values: Any = map(attrgetter(*reader.attributes), self.column(reader.parent))
-            if len(reader.columns) > 1:
-                values = reduce(iadd, values, [])
-            block = np.fromiter(values, np.float64, len(self) * len(reader.columns)).reshape(-1, len(reader.columns))
-            if len(reader.columns) == len(fields):
-                return block
-            matrix[:, reader.columns] = block
+        for parent, places, columns in blocks:
+            shape = self._shape.find(parent)
+            assert shape
+            matrix[:, _run(columns)] = shape.matrix(self.column(parent))[:, places]
+        for column in rest:
+            matrix[:, column] = read_numbers(self.column(fields[column]))
         return matrix
 
-    def _plan(self, fields: Sequence[Steps]) -> list[_Reader]:
-        typed: dict[Steps, _Reader] = {}
-        untyped = []
-        for column, steps in enumerate(fields):
-            shape = self._shape.find(steps[:-1])
-            if shape and steps[-1] in shape.numbers:
-                reader = typed.setdefault(steps[:-1], _Reader(steps[:-1], [], []))
-                reader.columns.append(column)
-                reader.attributes.append(shape.attributes[steps[-1]])
-            else:
-                untyped.append(_Reader(steps, [column], []))
-        return [*typed.values(), *untyped]
-
     def _read(self, steps: Steps) -> list[Any]:
+        name = steps[-1]
         if not (shape := self._shape.find(steps[:-1])):
             return super()._read(steps)
-        values = list(map(attrgetter(shape.attributes[steps[-1]]), self.column(steps[:-1])))
-        if (child := shape.children.get(steps[-1])) and not all(values):
-            return [value or child.blank for value in values]
+        values = list(map(attrgetter(shape.attributes[name]), self.column(steps[:-1])))
+        if (child := shape.children.get(name)) and set(map(type, values)) != {child.struct}:
+            return [value if type(value) is child.struct else child.blank for value in values]
+        if name in shape.numbers:
+            return [None if value is _ABSENT else value for value in values]
         return values

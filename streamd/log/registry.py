@@ -2,8 +2,10 @@
 
 import asyncio
 import ssl
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -11,19 +13,20 @@ import msgspec
 from pydantic import HttpUrl, SecretStr, model_validator
 
 from streamd.errors import StreamdError, UnavailableError
-from streamd.events.formats.framing import Registered, SchemasNeededError
+from streamd.events.batch import Batch, Records
+from streamd.events.decoder import Decoder
+from streamd.events.formats.framing import Registered, Schemas, SchemasNeededError
+from streamd.events.samples import sample_events, sample_format
+from streamd.events.schema import Format
 from streamd.settings import Settings
 
-if TYPE_CHECKING:  # settings are imported at every start, and the decoder is slow to import
-    from collections.abc import Callable
-
-    from streamd.events.batch import Batch, Records
-    from streamd.events.decoder import Decoder
-    from streamd.events.formats.framing import Schemas
+Result = TypeVar("Result")
 
 DEADLINE = 10.0
 """Seconds for one request."""
-_NO_SUCH_SCHEMA = 40403
+ABSENCE = 2.0
+"""Seconds for which an unknown id is not asked for again."""
+_NO_SUCH_THING = (40401, 40402, 40403)  # subject, version, schema
 
 
 class RegistrySettings(Settings):
@@ -72,13 +75,33 @@ class Registry:
         self._settings = settings
         self._client: httpx.AsyncClient | None = None
         self._found: dict[int, Registered] = {}
+        self._absent: set[int] = set()
+        self._absent_until = 0.0
 
-    async def decode(self, decoder: "Decoder", records: "Records") -> "Batch":
+    async def decode(self, decoder: Decoder, records: Records) -> Batch:
         """Raises `UnavailableError`, having rejected nothing, if a schema is needed and the registry is down."""
-        batch: Batch = await self.call(decoder.schemas, lambda: decoder.decode(records))
-        return batch
+        return await self._supply(decoder.schemas, lambda: decoder.decode(records))
 
-    async def call(self, schemas: "Schemas", read: "Callable[[], Any]") -> Any:
+    async def sample(self, format: Format, values: Sequence[bytes | None]) -> list[dict[str, Any]]:
+        """The records' events as plain dicts, without those that are bad."""
+        schemas = Schemas()
+        return await self._supply(schemas, lambda: sample_events(format, values, schemas))
+
+    async def guess_format(self, values: Sequence[bytes | None]) -> Format | None:
+        """The format of most of the records."""
+        schemas = Schemas()
+        return await self._supply(schemas, lambda: sample_format(values, schemas))
+
+    async def check(self) -> None:
+        """Raises unless the registry answers and accepts the credentials."""
+        if self._settings:
+            await self._get("schemas/ids/1")
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def _supply(self, schemas: Schemas, read: Callable[[], Result]) -> Result:
         """What `read` gives, once `schemas` has all that it asks for."""
         if not self._settings:
             return read()
@@ -91,18 +114,14 @@ class Registry:
                 for number in needed.ids:
                     schemas.add(number, await self._schema(number))
 
-    async def check(self) -> None:
-        """Raises unless the registry answers and accepts the credentials."""
-        if self._settings:
-            await self._schema(1)
-
-    async def close(self) -> None:
-        if self._client:
-            await self._client.aclose()
-
     async def _schema(self, number: int) -> Registered | None:
+        if time.monotonic() > self._absent_until:
+            self._absent, self._absent_until = set(), time.monotonic() + ABSENCE
+        if number in self._absent:
+            return None
         if number not in self._found:
             if not (answer := await self._get(f"schemas/ids/{number}")):
+                self._absent.add(number)
                 return None
             kind, references = answer.schema_type or "AVRO", dict[str, str]()
             # Asked this way, a registry gives Protobuf as a compiled descriptor, so that no compiler is needed here.
@@ -142,7 +161,7 @@ class Registry:
         try:
             if response.is_success:
                 return msgspec.json.decode(response.content, type=_Answer)
-            if status == 404 and 40401 <= response.json()["error_code"] <= _NO_SUCH_SCHEMA:
+            if status == 404 and response.json()["error_code"] in _NO_SUCH_THING:
                 return None
         except (ValueError, msgspec.DecodeError, KeyError, TypeError):
             pass

@@ -6,7 +6,7 @@ Decoding does no I/O. It raises `SchemasNeededError`; its caller fetches those s
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from streamd.events.formats.reader import BadRecordError, import_extra
+from streamd.events.formats.reader import BadRecordError, Reader, import_extra
 
 HEADER = 5
 Parse = Callable[[bytes], Any]
@@ -67,7 +67,7 @@ class Schemas:
         number = schema_id(value)
         if number in self._known:
             return self._known[number].kind
-        if self.fetched and number not in self._unknown:
+        if self.fetched and number and number not in self._unknown:
             self._needed.add(number)
         return None
 
@@ -83,6 +83,19 @@ class Schemas:
         if isinstance(parse := self._parsers[number], str):
             raise BadRecordError(parse)
         return parse(value[HEADER:])
+
+
+class FramedReader(Reader):
+    """Avro and Protobuf: the record's schema says which."""
+
+    def __init__(self, schemas: Schemas) -> None:
+        self._schemas = schemas
+
+    def read(self, value: bytes) -> list[Any]:
+        if not is_framed(value):
+            raise BadRecordError("lacks Schema Registry framing: a zero byte, then a schema's id")
+        parsed = self._schemas.parse(value)
+        return parsed if isinstance(parsed, list) else [parsed]
 
 
 def _parser(number: int, schema: Registered) -> Parse | str:

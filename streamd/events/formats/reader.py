@@ -24,10 +24,6 @@ class Reader(ABC):
     def read(self, value: bytes) -> list[Any] | Deletion:
         """The record's events, with a `BadRecordError` in place of each bad one. Raises it if all are lost."""
 
-    def key(self, key: bytes) -> Any:
-        """What `$key` stands for."""
-        return key
-
 
 def import_extra(name: str) -> Any:
     """The module of a format whose library is an optional extra of the same name."""

@@ -1,0 +1,76 @@
+"""OpenTelemetry metrics, as Protobuf or JSON: an event for each data point, in the shape of Telegraf's JSON."""
+
+import math
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.metrics.v1.metrics_pb2 import DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK, MetricsData
+
+from streamd.events import limits
+from streamd.events.formats.json import parse_json
+from streamd.events.formats.reader import BadRecordError, Reader
+
+_SCALARS = ("string_value", "bool_value", "int_value", "double_value")
+_MOST_TAGS = 64 * limits.EVENTS_PER_RECORD
+"""Each point gets a copy of its resource's attributes, so a small record could otherwise take any amount of memory."""
+
+
+class OtlpReader(Reader):
+    def read(self, value: bytes) -> list[Any]:
+        events: list[Any] = []
+        tags = 0
+        for resource in _parse(value).resource_metrics:
+            shared = _tags(resource.resource.attributes)
+            for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
+                if not (kind := metric.WhichOneof("data")):
+                    continue
+                name, data = metric.name, getattr(metric, kind)
+                if len(events) + len(data.data_points) > limits.EVENTS_PER_RECORD:
+                    raise BadRecordError(limits.TOO_MANY_EVENTS)
+                if (tags := tags + len(shared) * len(data.data_points)) > _MOST_TAGS:
+                    raise BadRecordError(f"the record's data points have more than {_MOST_TAGS} attributes in all")
+                if kind == "sum":
+                    kind = "counter" if data.is_monotonic else "gauge"
+                events += (
+                    {
+                        "name": name,
+                        "tags": shared | _tags(point.attributes),
+                        "fields": _fields(kind, point),
+                        "timestamp": point.time_unix_nano or None,
+                    }
+                    for point in data.data_points
+                )
+        return events
+
+
+def _parse(value: bytes) -> MetricsData:
+    try:
+        if not value.lstrip(b" \t").startswith(b"{"):
+            data = MetricsData.FromString(value)
+        else:
+            data = json_format.ParseDict(parse_json(value), MetricsData(), ignore_unknown_fields=True)
+    except (DecodeError, json_format.Error, TypeError, ValueError, OverflowError):
+        raise BadRecordError("is not valid OTLP metrics") from None
+    if not data.resource_metrics:
+        raise BadRecordError("holds no OTLP metrics; logs and traces are not read")
+    return data
+
+
+def _tags(attributes: Any) -> dict[str, Any]:
+    values = ((attribute.key, attribute.value) for attribute in attributes)
+    return {name: getattr(value, kind) for name, value in values if (kind := value.WhichOneof("value")) in _SCALARS}
+
+
+def _fields(kind: str, point: Any) -> dict[str, Any]:
+    fields: dict[str, Any]
+    if kind in ("gauge", "counter"):
+        spelling = point.WhichOneof("value")
+        fields = dict.fromkeys(("value", kind), getattr(point, spelling) if spelling else math.nan)
+    elif kind == "summary":
+        fields = {"count": point.count, "sum": point.sum}
+        fields |= {f"{quantile.quantile:g}": quantile.value for quantile in point.quantile_values}
+    else:
+        fields = {"count": point.count}
+        fields |= {name: getattr(point, name) for name in ("sum", "min", "max") if point.HasField(name)}
+    return dict.fromkeys(fields, math.nan) if point.flags & DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK else fields

@@ -1,0 +1,53 @@
+"""Records as plain dicts, with no schema, for drafting and checking a config."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from streamd.events import limits
+from streamd.events.columns import as_list
+from streamd.events.formats.framing import Schemas, is_framed
+from streamd.events.formats.guess import guess_format
+from streamd.events.formats.reader import BadRecordError
+from streamd.events.formats.readers import open_reader
+from streamd.events.schema import Format
+
+MOST_EVENTS = 10_000
+
+
+def sample_events(format: Format, values: Iterable[bytes | None], schemas: Schemas) -> list[dict[str, Any]]:
+    """The first events, as JSON would hold them. Bad records and tombstones are left out."""
+    reader = open_reader(format, schemas)
+    events: list[Any] = []
+    for value in values:
+        if value and len(value) <= limits.RECORD_BYTES and len(events) < MOST_EVENTS:
+            with suppress(BadRecordError):
+                if isinstance(found := reader.read(value), list):
+                    events += (
+                        as_list(found[0].to_struct_array().combine_chunks()) if format == "arrow" and found else found
+                    )
+    schemas.ask()
+    plain = []
+    for event in events[:MOST_EVENTS]:
+        with suppress(TypeError, ValueError, RecursionError):
+            plain += [msgspec.to_builtins(event, str_keys=True)] if isinstance(event, dict) else []
+    return plain
+
+
+def sample_format(values: Iterable[bytes | None], schemas: Schemas) -> Format | None:
+    """The format of most of the records."""
+
+    def guess(value: bytes) -> Format | None:
+        guessed = guess_format(value, schemas)
+        with suppress(BadRecordError):
+            if guessed in ("avro", "protobuf") and is_framed(value):
+                event = schemas.parse(value)
+                return "debezium" if isinstance(event, dict) and {"op", "source"} <= event.keys() else guessed
+        return guessed
+
+    guesses = Counter(filter(None, map(guess, filter(None, values))))
+    schemas.ask()
+    return guesses.most_common(1)[0][0] if guesses else None
