@@ -8,6 +8,13 @@ class StreamdError(Exception):
 class IncompatibleStateError(StreamdError):
     """The config has changed in a way that makes a stored model meaningless."""
 
+    def __init__(self, pipeline: str, change: str) -> None:
+        super().__init__(
+            f"pipeline {pipeline}: {change}, so the stored model no longer fits. Undo the change, rename the "
+            f"pipeline, or start afresh with `streamd state reset CONFIG {pipeline}`"
+        )
+        self.change = change
+
 
 class InvalidRequestError(StreamdError):
     """A query or command that makes no sense for this pipeline."""

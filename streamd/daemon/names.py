@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamd.engine.model import PipelineSettings
-from streamd.log.protocol import TopicSpec
+from streamd.log.protocol import Log, TopicSpec
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,8 @@ class Names:
         """A pipeline's own topics. The state topic comes last: a task exists once it has a partition there."""
         results = [TopicSpec(self.results(pipeline), tasks)] if settings.results else []
         return [*results, *(TopicSpec(topic(pipeline), tasks, durable=True) for topic in (self.control, self.state))]
+
+
+async def task_count(log: Log, settings: PipelineSettings) -> int:
+    """How many tasks a pipeline has now, and so how many partitions its own topics need."""
+    return (settings.task_per_partition and await log.partitions(settings.topic)) or 1

@@ -64,6 +64,8 @@ class Model(Stateful, ABC):
     """Milliseconds by which the watermark trails event time."""
     needs_ticks: bool = False
     """Whether the passing of time alone can change anything."""
+    tasks: int = 1
+    """How many tasks the pipeline has, and so share any budget of its own. The driver sets it."""
     erasing_commands: ClassVar[frozenset[str]] = frozenset()
     """Commands that delete someone's data, which must then leave the stored snapshots too."""
 

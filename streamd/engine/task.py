@@ -145,7 +145,7 @@ class Task(Stateful):
         for name in wanted:
             if stored.get(name) != wanted[name]:
                 was, now = (msgspec.json.encode(side.get(name)).decode() for side in (stored, wanted))
-                raise incompatible(self.pipeline, f"`{name}` changed from {was} to {now}")
+                raise IncompatibleStateError(self.pipeline, f"`{name}` changed from {was} to {now}")
         super().restore(state)
         self.counts = Counts(**state["counts"])
         self.set_origin(self.origin)
@@ -161,13 +161,6 @@ class Task(Stateful):
         if method := getattr(self.model, f"{verb}_{name}", None):
             return method
         raise InvalidRequestError(f"pipeline {self.pipeline} is of kind {self.settings.kind}, which has no `{name}`")
-
-
-def incompatible(pipeline: str, change: str) -> IncompatibleStateError:
-    return IncompatibleStateError(
-        f"pipeline {pipeline}: {change}, so the stored model no longer fits. Undo the change, rename the pipeline, "
-        f"or start afresh with `streamd state reset CONFIG {pipeline}`"
-    )
 
 
 def complete(work: Work) -> Step:

@@ -1,0 +1,49 @@
+"""One answer for a pipeline, from the answers of its tasks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streamd.errors import NotFoundError
+
+
+def combine_answers(outcomes: Sequence[Any]) -> Any:
+    """Outcomes are answers or exceptions. One task knows a key and the rest do not, or all give parts of a list."""
+    answers = [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    faults = [error for error in errors if not isinstance(error, NotFoundError)]
+    if not answers or (faults and isinstance(answers[0], list)):
+        raise (faults or errors)[0]
+    return [item for answer in answers for item in answer] if isinstance(answers[0], list) else answers[0]
+
+
+def combine_statuses(statuses: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Counts add up, times take the earliest, and parameters and quality are averaged, weighted by events."""
+    if len(statuses) == 1:
+        return statuses[0]
+    combined: dict[str, Any] = {}
+    weights = [max(status["events"], 1e-9) for status in statuses]
+    for name in dict.fromkeys(name for status in statuses for name in status):
+        values = [status[name] for status in statuses if status.get(name) is not None]
+        if name in ("parameters", "quality"):
+            combined[name] = _average(values, weights)
+        elif name == "counts":
+            combined[name] = {count: sum(counts[count] for counts in values) for count in values[0]}
+        elif name == "warnings":
+            combined[name] = sorted(set().union(*values))
+        elif name in ("up", "caught_up", "watermark", "saved_at"):
+            combined[name] = min(values, default=None)
+        else:
+            combined[name] = sum(values)
+    return combined
+
+
+def _average(values: Sequence[Any], weights: Sequence[float]) -> Any:
+    known = [(weight, value) for weight, value in zip(weights, values, strict=True) if value is not None]
+    if not known:
+        return None
+    _, busiest = max(known, key=lambda pair: pair[0])
+    if isinstance(busiest, dict):
+        return {name: _average([value and value.get(name) for value in values], weights) for name in busiest}
+    if all(isinstance(value, float) for _, value in known):
+        return sum(weight * value for weight, value in known) / sum(weight for weight, _ in known)
+    return busiest

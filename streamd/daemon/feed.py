@@ -1,0 +1,236 @@
+"""Reads one task's inputs, through outages and through topics that appear, grow, expire or are made again."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+import structlog
+
+from streamd.daemon.progress import Progress, TopicProgress
+from streamd.daemon.retry import Backoff
+from streamd.engine.model import PipelineSettings
+from streamd.errors import UnavailableError
+from streamd.log.merge import Merger, Taken
+from streamd.log.protocol import Bounds, Log, OutOfRangeError, Partition, Reader
+
+logger = structlog.get_logger()
+
+POLL = 1.0
+"""Seconds that a read waits for records."""
+_STALL = 30.0
+"""Seconds that known records may stay unread before the reader is replaced."""
+_ACTIVE = 5.0
+"""Seconds after its last record that a partition with no lag stops holding the watermark back."""
+
+
+class Gap(NamedTuple):
+    """Input that can never be read."""
+
+    partition: Partition
+    offset: int
+    lost: int
+    """How many offsets; 0 if that cannot be known."""
+    summary: str
+
+
+class Survey(NamedTuple):
+    """Where reading goes on from."""
+
+    topics: dict[str, TopicProgress]
+    gaps: list[Gap]
+    partitions: int
+    """Of the main topic; 0 while it is missing."""
+
+
+class _Topic(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Feed:
+    """Moves `progress` only in `advance`, so that it always tells what the model has learned."""
+
+    def __init__(
+        self,
+        log: Log,
+        settings: PipelineSettings,
+        task: int,
+        progress: Progress,
+        on_survey: Callable[[Survey], Awaitable[None]],
+    ) -> None:
+        """`on_survey` must put the survey's topics in `progress`, in the same moment as it reports the gaps."""
+        self._log, self._settings, self._task, self._progress = log, settings, task, progress
+        self._on_survey = on_survey
+        self._inputs = {source.topic: source for source in settings.inputs().values()}
+        self._reader: Reader | None = None
+        self._merger = Merger(self._inputs)
+        self._backoff = Backoff()
+        self._topics: dict[str, _Topic] = {}
+        self._outdated = True
+        self._positions: dict[Partition, int] = {}
+        self._fetched: dict[Partition, int] = {}
+        self._ends: dict[Partition, int] = {}
+        self._ends_then: dict[Partition, int] = {}
+        self._heard: dict[Partition, float] = {}
+        self._moved = time.monotonic()
+        self.fault: str | None = None
+        """Why the log cannot be read now."""
+
+    @property
+    def lag(self) -> int:
+        return sum(max(0, self._ends[partition] - offset) for partition, offset in self._positions.items())
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether all that was there at the last `look` but one is learned. On a busy topic, lag is never 0."""
+        return not self._outdated and all(self._positions.get(p, end) >= end for p, end in self._ends_then.items())
+
+    @property
+    def missing(self) -> list[str]:
+        return [topic for topic in self._inputs if topic not in self._topics]
+
+    def reached(self, stamp: dict[str, TopicProgress]) -> bool:
+        """Whether the inputs have been learned up to `stamp`, or as near as the log still allows."""
+        return all(self._positions.get(p, 0) >= self._ends.get(p, 0) for p in self._progress.short_of(stamp))
+
+    def active(self) -> list[int]:
+        """The main topic's partitions that may still send older events."""
+        since = time.monotonic() - _ACTIVE
+        return [
+            partition.number
+            for partition, offset in self._positions.items()
+            if partition.topic == self._settings.topic
+            and (offset < self._ends[partition] or self._heard.get(partition, since) > since)
+        ]
+
+    async def next(self, most: int, stamp: dict[str, TopicProgress] | None = None) -> Taken | None:
+        """About `most` records, none past `stamp`; or None, after a while. Call `advance` before asking again."""
+        try:
+            if self._outdated:
+                await self.survey()
+            stops = None if stamp is None else self._progress.short_of(stamp)
+            if (taken := self._take(most, stops)) is None:
+                await self._fetch()
+                taken = self._take(most, stops)
+        except OutOfRangeError:
+            self._outdated = True
+            await self._backoff.wait()
+            return None
+        except UnavailableError as error:
+            self._outdated, self.fault = True, str(error)
+            logger.warning("cannot read the input; trying again", cause=self.fault)
+            await self._backoff.wait()
+            return None
+        self._backoff.reset()
+        return taken
+
+    def advance(self, taken: Taken) -> None:
+        self._moved = now = time.monotonic()
+        for partition, offset in taken.positions.items():
+            if offset > self._positions[partition]:
+                self._heard[partition] = now
+            self._positions[partition] = self._progress.topics[partition.topic].offsets[partition.number] = offset
+
+    async def look(self) -> bool:
+        """Take a fresh look at the topics and their ends. True if everything has been learned."""
+        try:
+            if await self._describe() != self._topics:
+                self._outdated = True
+                return False
+            ends_then, bounds = dict(self._ends), await self._bounds(list(self._positions))
+        except UnavailableError as error:
+            self._outdated, self.fault = True, str(error)
+            return False
+        if self._outdated or bounds.keys() != self._ends.keys():
+            return False
+        self._ends_then = ends_then
+        self._ends = {partition: max(span.end, self._ends[partition]) for partition, span in bounds.items()}
+        return not self.lag
+
+    async def survey(self) -> None:
+        """Find where to go on from, and start a new reader there."""
+        await self.close()
+        topics = await self._describe()
+        bounds = await self._bounds([p for topic, found in topics.items() for p in self._mine(topic, found.partitions)])
+        resumed = {topic: self._resume(topic, topics.get(topic), bounds) for topic in self._inputs}
+        await self._on_survey(
+            Survey(
+                {topic: progress for topic, (progress, _) in resumed.items()},
+                [gap for _, gaps in resumed.values() for gap in gaps],
+                topics.get(self._settings.topic, _Topic("", 0)).partitions,
+            )
+        )
+        self._positions = {p: offset for p, offset in self._progress.positions().items() if p in bounds}
+        self._fetched, self._merger = dict(self._positions), Merger(self._inputs)
+        self._ends = {partition: span.end for partition, span in bounds.items()}
+        self._topics, self._ends_then, self._moved = topics, dict(self._ends), time.monotonic()
+        self._reader = await self._log.reader()
+        self._reader.seek(self._positions)
+        self._outdated, self.fault = False, None
+        for topic in self.missing:
+            logger.warning("waiting for a topic that does not exist", topic=topic)
+
+    async def close(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            await reader.close()
+
+    def _mine(self, topic: str, partitions: int) -> list[Partition]:
+        shared = topic == self._settings.topic and self._settings.task_per_partition
+        return [Partition(topic, number) for number in range(partitions) if not shared or number == self._task]
+
+    def _resume(
+        self, topic: str, found: _Topic | None, bounds: Mapping[Partition, Bounds]
+    ) -> tuple[TopicProgress, list[Gap]]:
+        stored = self._progress.topics.get(topic)
+        if found is None:
+            return stored or TopicProgress(), []
+        spans = {partition.number: bounds[partition] for partition in self._mine(topic, found.partitions)}
+        skip_history = stored is None and self._settings.start == "latest" and not self._inputs[topic].from_start
+        offsets = {number: span.end if skip_history else span.start for number, span in spans.items()}
+        gaps = []
+        if stored and stored.offsets and stored.id != found.id:
+            summary = f"{topic} was deleted and made again; whatever was unread is lost, and it is read from its start"
+            gaps.append(Gap(Partition(topic, min(stored.offsets)), max(stored.offsets.values()), 0, summary))
+        elif stored:
+            for number in stored.offsets.keys() & spans.keys():
+                offset, (start, end) = stored.offsets[number], spans[number]
+                offsets[number] = min(max(offset, start), end)
+                if offset < start:
+                    summary = f"{start - offset:,} events of {topic}[{number}] expired before they were read"
+                    gaps.append(Gap(Partition(topic, number), offset, start - offset, summary))
+                elif offset > end:
+                    summary = f"the log lost the last {offset - end:,} events of {topic}[{number}], already learned"
+                    gaps.append(Gap(Partition(topic, number), offset, 0, summary))
+        return TopicProgress(found.id, offsets), gaps
+
+    async def _describe(self) -> dict[str, _Topic]:
+        counts = {topic: await self._log.partitions(topic) for topic in self._inputs}
+        return {topic: _Topic(await self._log.topic_id(topic), count) for topic, count in counts.items() if count}
+
+    async def _bounds(self, partitions: list[Partition]) -> dict[Partition, Bounds]:
+        return await self._log.bounds(partitions) if partitions else {}
+
+    def _take(self, most: int, stops: dict[Partition, int] | None) -> Taken | None:
+        if stops is None:
+            tables = {p: end for p, end in self._ends.items() if self._inputs[p.topic].from_start}
+            stops = {p: end for p, end in tables.items() if self._positions[p] < end} or None
+        goals = self._ends if stops is None else {p: min(stop, self._ends.get(p, 0)) for p, stop in stops.items()}
+        return self._merger.take(most, [p for p, goal in goals.items() if self._fetched.get(p, goal) < goal], stops)
+
+    async def _fetch(self) -> None:
+        wanted = [partition for partition in self._positions if partition not in self._merger]
+        if not wanted or self._reader is None:
+            await asyncio.sleep(POLL / 4)
+            self._outdated = await self._describe() != self._topics
+            return
+        for fetched in await self._reader.read(POLL, wanted):
+            self._merger.add(fetched)
+            self._fetched[fetched.partition] = fetched.position
+            self._ends[fetched.partition] = max(fetched.end, fetched.position)
+            self._moved = time.monotonic()
+        if not self.lag:
+            self._moved = time.monotonic()
+        elif time.monotonic() - self._moved > _STALL:
+            raise UnavailableError(f"{self.lag:,} records wait, and none has arrived for {_STALL:.0f} s")

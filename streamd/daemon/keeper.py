@@ -1,0 +1,139 @@
+"""Keeps one task running for as long as this instance owns it. Every fault has one remedy: recover from the log."""
+
+import asyncio
+import gc
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import structlog
+
+from streamd.daemon.context import Context
+from streamd.daemon.recovery import recover
+from streamd.daemon.retry import Backoff
+from streamd.daemon.store import Claim, FencedError, Store
+from streamd.daemon.worker import Worker
+from streamd.engine.model import PipelineSettings
+from streamd.engine.task import Task
+from streamd.errors import StreamdError, UnavailableError
+from streamd.log.protocol import Partition
+
+logger = structlog.get_logger()
+
+_FENCED_WAIT = 15.0
+"""Seconds for the group to say who owns a task that someone else has claimed."""
+
+
+class Keeper:
+    def __init__(
+        self, context: Context, pipeline: str, settings: PipelineSettings, number: int, on_failure: Callable[[], None]
+    ) -> None:
+        self._context, self._settings, self._on_failure = context, settings, on_failure
+        self.pipeline, self.number = pipeline, number
+        self._worker: Worker | None = None
+        self._last_known: Task | None = None
+        self._fault = "restoring"
+        self._confirmed = asyncio.Event()
+        self.failure: Exception | None = None
+        """A fault that is not expected to pass. The task is still tried again now and then."""
+        self._running = asyncio.create_task(self._keep())
+
+    @property
+    def problem(self) -> str | None:
+        """Why the task is not learning."""
+        return self._worker.fault if self._worker and self._worker.serving else self._fault
+
+    @property
+    def worker(self) -> Worker:
+        if not (self._worker and self._worker.serving):
+            raise UnavailableError(f"pipeline {self.pipeline} is not running: {self._fault}")
+        return self._worker
+
+    @property
+    def task(self) -> Task:
+        """For queries. While the log is out of reach, the model as it last stood still answers."""
+        return self._last_known or self.worker.task
+
+    def status(self) -> dict[str, Any]:
+        problem = self.problem
+        running = self._worker.status() if self._worker else {"caught_up": False, "warnings": [problem]}
+        return self.task.status() | running | {"up": problem is None}
+
+    def publish(self) -> None:
+        if self._worker:
+            self._worker.vitals.publish()
+
+    def confirm(self) -> None:
+        """The group has given this instance the task again."""
+        self._confirmed.set()
+        if self._worker:
+            self._worker.saver.wake()
+
+    async def save(self, last: bool = False) -> bool:
+        """Whether all that was learned is now stored. What is not will be learned again from the log."""
+        if not (self._worker and self._worker.serving):
+            return True
+        try:
+            await (self._worker.drain() if last else self._worker.saver.save())
+        except (StreamdError, FencedError) as error:
+            logger.warning("could not save", pipeline=self.pipeline, task=self.number, cause=str(error))
+            return False
+        return True
+
+    async def close(self) -> None:
+        self._running.cancel()
+        await asyncio.wait([self._running])
+
+    async def _keep(self) -> None:
+        structlog.contextvars.bind_contextvars(pipeline=self.pipeline, task=self.number)
+        soon, seldom = Backoff(), Backoff(5, 300)
+        while True:
+            try:
+                await self._attempt(soon, seldom)
+            except FencedError as error:
+                self._fault, self._last_known = str(error), None
+                logger.warning("giving the task up", cause=self._fault)
+                self._confirmed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_FENCED_WAIT):
+                        await self._confirmed.wait()
+            except UnavailableError as error:
+                self._fault = str(error)
+                logger.warning("the task was interrupted; recovering", cause=self._fault)
+                await soon.wait()
+            except Exception as error:
+                expected = isinstance(error, StreamdError)
+                self._fault = str(error) if expected else f"an internal error ({type(error).__name__}); see the log"
+                logger.error("the task has failed", cause=self._fault, exc_info=not expected)
+                # The traceback, and the errors before this one, would keep the model in memory.
+                self.failure = error.with_traceback(None) if expected else StreamdError(self._fault)
+                self._last_known = self.failure.__context__ = None
+                self._on_failure()
+                await seldom.wait()
+            self._context.metrics.recoveries.labels(self.pipeline).inc()
+
+    async def _attempt(self, *backoffs: Backoff) -> None:
+        log = self._context.log
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback((snapshots := await log.writer()).close)
+            stack.push_async_callback((outputs := await log.writer()).close)
+            store = Store(log, Partition(self._context.names.state(self.pipeline), self.number))
+            claim = Claim(store, snapshots)
+            await claim.take()
+            self._fault, self._last_known = "restoring", None
+            gc.collect()  # free the last attempt's model before making another
+            recovered = await recover(self._context, self.pipeline, self._settings, store, claim)
+            self._worker = worker = Worker(self._context, recovered, outputs)
+            self.failure = None
+            logger.info("restored" if recovered.manifest else "starting a new model", events=worker.task.counts.events)
+            try:
+                await worker.run()
+            finally:
+                worker.vitals.publish()
+                self._worker = None
+                if worker.saver.saves > 1:
+                    for backoff in backoffs:
+                        backoff.reset()
+                if worker.serving:
+                    self._last_known = worker.task
+                worker.serving = False

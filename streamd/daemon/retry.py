@@ -1,0 +1,42 @@
+"""Trying again after a fault that may pass."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from streamd.errors import UnavailableError
+
+logger = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class Backoff:
+    """Pauses that double, from `shortest` to `longest` seconds."""
+
+    def __init__(self, shortest: float = 0.1, longest: float = 5.0) -> None:
+        self._shortest, self._longest, self._pause = shortest, longest, shortest
+
+    async def wait(self) -> None:
+        pause, self._pause = self._pause, min(2 * self._pause, self._longest)
+        await asyncio.sleep(pause)
+
+    def reset(self) -> None:
+        self._pause = self._shortest
+
+
+async def persist(attempt: Callable[[], Awaitable[T]], on_fault: Callable[[str | None], None]) -> T:
+    """Call `attempt` until it is not unavailable. `on_fault` hears each cause, and None once it has passed."""
+    backoff = Backoff()
+    while True:
+        try:
+            result = await attempt()
+        except UnavailableError as error:
+            logger.warning("unavailable; trying again", cause=str(error))
+            on_fault(str(error))
+            await backoff.wait()
+        else:
+            on_fault(None)
+            return result

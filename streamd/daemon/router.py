@@ -1,0 +1,139 @@
+"""Gets an answer from a pipeline, wherever its tasks run."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from streamd.daemon.combine import combine_answers, combine_statuses
+from streamd.daemon.context import Context
+from streamd.daemon.ownership import Ownership
+from streamd.daemon.shards import Shards
+from streamd.engine.model import PipelineSettings
+from streamd.engine.task import Task
+from streamd.errors import InvalidRequestError, NotFoundError, UnavailableError
+from streamd.events.batch import Records
+from streamd.events.decoder import Decoder
+from streamd.events.schema import RECORD_KEY
+from streamd.log.protocol import Partition
+
+
+class Call(msgspec.Struct):
+    """One request to one task. It is JSON, so that it can be sent to another instance."""
+
+    verb: Literal["query", "command", "predict"]
+    pipeline: str
+    name: str
+    arguments: dict[str, Any]
+    task: int = 0
+
+
+Forward = Callable[[str, Call], Awaitable[Any]]
+"""Sends a call to the instance at a URL."""
+
+
+class Router:
+    def __init__(
+        self, context: Context, pipelines: Mapping[str, PipelineSettings], ownership: Ownership, forward: Forward
+    ) -> None:
+        self._context, self._pipelines, self._ownership, self._forward = context, pipelines, ownership, forward
+        self._decoders = {name: Decoder(settings.schema_for_predictions()) for name, settings in pipelines.items()}
+        self._shards = {name: Shards(context, name, each) for name, each in pipelines.items() if each.sharded}
+
+    async def status(self, pipeline: str) -> dict[str, Any]:
+        tasks = self._tasks(pipeline)
+        statuses = await asyncio.gather(*(self.ask(Call("query", pipeline, "status", {}, task)) for task in tasks))
+        status = combine_statuses(statuses)
+        if pipeline in self._shards:
+            merged = (await self._merged(pipeline)).status()
+            status |= {"keys": merged["keys"], "parameters": status["parameters"] | _known(merged["parameters"])}
+        settings = self._pipelines[pipeline]
+        return {"name": pipeline, "kind": settings.kind, "topic": settings.topic, "tasks": len(tasks)} | status
+
+    async def query(self, pipeline: str, name: str, arguments: dict[str, Any]) -> Any:
+        if pipeline in self._shards and name != "incidents":
+            return (await self._merged(pipeline)).query(name, arguments)
+        return await self._ask_all(Call("query", pipeline, name, arguments))
+
+    async def command(self, pipeline: str, name: str, arguments: dict[str, Any]) -> Any:
+        return await self._ask_all(Call("command", pipeline, name, arguments))
+
+    async def predict(self, pipeline: str, body: str, key: str | None) -> Any:
+        """`key` stands for the record's key, which a body does not have."""
+        tasks, call = self._tasks(pipeline), Call("predict", pipeline, "", {"body": body, "key": key})
+        if pipeline in self._shards:
+            return self._predict(await self._merged(pipeline), body, key)
+        if len(tasks) > 1 and key is not None:
+            call.task = await self._holder(pipeline, key)
+        return await self.ask(call)
+
+    async def ask(self, call: Call) -> Any:
+        """Ask one task, here or on its owner."""
+        partition, assignment = self._partition(call), self._ownership.assignment
+        if assignment and partition in assignment.owners and partition not in assignment.mine:
+            return await self._forward(assignment.owners[partition], call)
+        return await self.answer(call)
+
+    async def answer(self, call: Call) -> Any:
+        """Ask one task of this instance."""
+        if (keeper := self._ownership.keepers.get(self._partition(call))) is None:
+            raise UnavailableError(f"pipeline {call.pipeline} is changing hands")
+        if call.verb == "command":
+            return await keeper.worker.command(call.name, call.arguments)
+        if call.verb == "predict":
+            return self._predict(keeper.task, **call.arguments)
+        return keeper.status() if call.name == "status" else keeper.task.query(call.name, call.arguments)
+
+    async def _ask_all(self, call: Call) -> Any:
+        tasks = self._tasks(call.pipeline)
+        if len(tasks) == 1:
+            return await self.ask(call)
+        asked = (self.ask(msgspec.structs.replace(call, task=task)) for task in tasks)
+        return combine_answers(await asyncio.gather(*asked, return_exceptions=True))
+
+    async def _holder(self, pipeline: str, key: str) -> int:
+        """The task that has seen a key. Producers hash keys in different ways, so it cannot be computed."""
+
+        async def holds(task: int) -> int:
+            await self.ask(Call("query", pipeline, "key", {"key": key}, task))
+            return task
+
+        try:
+            return int(
+                combine_answers(await asyncio.gather(*map(holds, self._tasks(pipeline)), return_exceptions=True))
+            )
+        except NotFoundError:
+            return 0
+
+    def _predict(self, task: Task, body: str, key: str | None) -> Any:
+        decoder = self._decoders[task.pipeline]
+        if key is None and RECORD_KEY in decoder.schema.key:
+            raise InvalidRequestError("this pipeline uses the record's key; add ?key=KEY to the URL")
+        zero, now = np.zeros(1, np.int64), np.array([time.time_ns() // 1_000_000])
+        batch = decoder.decode(Records("", [body.encode()], [None if key is None else key.encode()], zero, zero, now))
+        is_list = body.lstrip().startswith("[")
+        if batch.rejects:
+            reject = batch.rejects[0]
+            raise InvalidRequestError(f"event {reject.place}: {reject.reason}" if is_list else reject.reason)
+        answers = task.predict(batch.events) if len(batch.events) else []
+        return answers if is_list or len(answers) != 1 else answers[0]
+
+    async def _merged(self, pipeline: str) -> Task:
+        return await self._shards[pipeline].merged(self._tasks(pipeline))
+
+    def _tasks(self, pipeline: str) -> list[int]:
+        if pipeline not in self._pipelines:
+            raise NotFoundError(f"there is no such pipeline; the config has {', '.join(self._pipelines)}")
+        if not (tasks := self._ownership.tasks(pipeline)):
+            raise UnavailableError(f"pipeline {pipeline} has not started yet")
+        return [partition.number for partition in tasks]
+
+    def _partition(self, call: Call) -> Partition:
+        return Partition(self._context.names.state(call.pipeline), call.task)
+
+
+def _known(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

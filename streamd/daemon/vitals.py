@@ -1,0 +1,79 @@
+"""Watches a running task's throughput: feeds the metrics, and speaks up when little is being learned."""
+
+import time
+from dataclasses import asdict
+
+import structlog
+
+from streamd.daemon.metrics import Metrics
+from streamd.engine.step import Step
+from streamd.engine.task import Task
+from streamd.events.batch import Records
+
+logger = structlog.get_logger()
+
+_REPEAT_AFTER = 60.0
+"""Seconds between log lines about the same trouble."""
+_ENOUGH = 20
+"""Records needed to judge by."""
+_MOST_LOGGED = 20
+"""Alerts of one batch that get a log line. The topic has them all."""
+
+
+class Vitals:
+    def __init__(self, task: Task, metrics: Metrics) -> None:
+        self._task, self._metrics = task, metrics
+        self._batch_seconds = metrics.batch_seconds.labels(task.pipeline)
+        self._latency_seconds = metrics.latency_seconds.labels(task.pipeline)
+        self._judged = asdict(task.counts)
+        self._published = self._totals()
+        self._quiet_until: dict[str, float] = {}
+        self._reason = ""
+        self.warning: str | None = None
+
+    def record(self, records: Records, step: Step, seconds: float) -> None:
+        self._batch_seconds.observe(seconds)
+        self._latency_seconds.observe(max(0, time.time() - int(records.timestamps[0]) / 1000))
+        if step.rejects:
+            partition, offset, _, self._reason = step.rejects[0]
+            if self._due("reject"):
+                place = f"{records.topic}[{partition}] offset {offset}"
+                logger.warning("rejected a record; see the dead-letter topic", place=place, reason=self._reason)
+        for alert in step.alerts[:_MOST_LOGGED]:
+            if alert.status == "firing":
+                logger.warning("incident opened", summary=alert.summary, incident=alert.incident)
+            else:
+                logger.info("incident resolved", key=alert.key, resolution=alert.resolution, incident=alert.incident)
+
+    def publish(self) -> None:
+        """Add to the counters what has happened since the last call.
+
+        The task's own totals step back at a recovery, which Prometheus would read as a burst of events.
+        """
+        totals = self._totals()
+        for name, total in totals.items():
+            self._metrics.counter(name).labels(self._task.pipeline).inc(max(0, total - self._published.get(name, 0)))
+        self._published = totals
+
+    def review(self) -> None:
+        counts = asdict(self._task.counts)
+        events, rejected, skipped = (counts[name] - self._judged[name] for name in ("events", "rejected", "skipped"))
+        if events + rejected + skipped < _ENOUGH:
+            return
+        self._judged, self.warning = counts, None
+        if rejected >= _ENOUGH and rejected > 9 * events:
+            self.warning = f"nearly every event is rejected ({rejected:,} of {events + rejected:,}): {self._reason}"
+        elif not counts["events"] and skipped:
+            self.warning = f"all {counts['skipped']:,} events so far were skipped; check `where` and `weights`"
+        if self.warning and self._due("starved"):
+            logger.error(self.warning, remedy="run `streamd check`")
+
+    def _totals(self) -> dict[str, int]:
+        task = self._task
+        return asdict(task.counts) | {"alerts": task.incidents.opened} | task.model.status().counts
+
+    def _due(self, trouble: str) -> bool:
+        now = time.monotonic()
+        if due := now >= self._quiet_until.get(trouble, now):
+            self._quiet_until[trouble] = now + _REPEAT_AFTER
+        return due

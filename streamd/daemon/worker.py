@@ -1,0 +1,232 @@
+"""One claimed task at work: the batch loop, commands and ticks."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import structlog
+
+from streamd.daemon.context import Context
+from streamd.daemon.control import Command, append_command
+from streamd.daemon.feed import POLL, Feed, Survey
+from streamd.daemon.outbox import Outbox
+from streamd.daemon.progress import Layout
+from streamd.daemon.recovery import Recovered, resolve_orphans
+from streamd.daemon.retry import persist
+from streamd.daemon.saver import Saver
+from streamd.daemon.vitals import Vitals
+from streamd.engine.incidents import Cause, Source
+from streamd.engine.step import Step
+from streamd.engine.task import Work
+from streamd.errors import IncompatibleStateError, InvalidRequestError, NotFoundError, UnavailableError
+from streamd.events.decoder import Decoder
+from streamd.log.merge import Taken
+from streamd.log.protocol import Partition, Writer
+
+logger = structlog.get_logger()
+
+_BATCH_SECONDS = 0.015
+"""Batches are sized to hold the event loop for about this long."""
+_LOOK_EVERY = 5.0
+_LOSS_OPEN_FOR = 15 * 60_000
+"""Milliseconds that a data-loss incident stays open: long enough for Alertmanager to page someone."""
+
+
+class Worker:
+    def __init__(self, context: Context, recovered: Recovered, writer: Writer) -> None:
+        self._context, self._writer = context, writer
+        self.task, self._progress = task, progress = recovered.task, recovered.progress
+        self._commands = deque(recovered.commands)
+        self._learning = asyncio.Lock()
+        self._broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._outbox = Outbox(writer, task, context.names, context.dead_letters.payload, self._fail)
+        self._inputs = {source.topic: (name, Decoder(source.schema)) for name, source in task.settings.inputs().items()}
+        self._batch_size = 64
+        self._draining = False
+        self._quiet_since = time.monotonic()
+        self._registry_fault: str | None = None
+        self.feed = Feed(context.log, task.settings, task.number, progress, self._accept)
+        self.saver = Saver(context, task, progress, recovered.claim, self._outbox, self._learning, recovered.manifest)
+        self.vitals = Vitals(task, context.metrics)
+        self.serving = False
+        """Whether the task has regained every command that was acknowledged, and so may answer."""
+
+    @property
+    def fault(self) -> str | None:
+        return self.feed.fault or self._registry_fault
+
+    async def run(self) -> None:
+        """Work until cancelled, or raise the first fault."""
+        parts: list[asyncio.Future[Any]] = []
+        try:
+            await self.feed.survey()
+            parts = [asyncio.create_task(part) for part in (self._learn(), self.saver.run(), self._watch())]
+            done, _ = await asyncio.wait([*parts, self._broken], return_when=asyncio.FIRST_COMPLETED)
+            raise done.pop().result() or AssertionError("a part of the worker returned")
+        finally:
+            for part in parts:
+                part.cancel()
+            await asyncio.gather(*parts, return_exceptions=True)
+            await self.feed.close()
+
+    async def drain(self) -> None:
+        """Learn no more after this batch, and save."""
+        async with self._learning:
+            self._draining = True
+        await self.saver.save()
+
+    async def command(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Answers once the command will survive a crash. A caller that hangs up must not cut it short."""
+        return await asyncio.shield(self._command(name, arguments))
+
+    async def _command(self, name: str, arguments: dict[str, Any]) -> Any:
+        control = Partition(self._context.names.control(self.task.pipeline), self.task.number)
+        try:
+            async with self._learning:
+                answer, step = self.task.command(name, arguments)
+                try:
+                    offset = await append_command(
+                        self._writer, control, Command(name, arguments, self._progress.topics)
+                    )
+                    await self._commanded(name, offset, step)
+                except Exception as error:
+                    self._fail(error)  # the model now holds a change that the log may not
+                    raise
+            # A later owner reads the commands after it claims. So with no later claim yet, it will find this one.
+            await self.saver.require_claim()
+        except (NotFoundError, InvalidRequestError):
+            raise
+        except Exception as error:
+            raise UnavailableError(f"the command may not have been stored; send it again ({error})") from error
+        return answer
+
+    async def _commanded(self, name: str, offset: int, step: Step | None) -> None:
+        self._progress.control, self.saver.changed = offset + 1, True
+        if name in self.task.model.erasing_commands:
+            self.saver.hurry(saves=2)
+        if step:
+            await self._outbox.send(step)
+
+    async def _learn(self) -> None:
+        while not self._draining:
+            while self._commands and self.feed.reached(self._commands[0][1].stamp):
+                await self._repeat(*self._commands.popleft())
+            self.serving = not self._commands
+            if taken := await self.feed.next(self._batch_size, self._commands[0][1].stamp if self._commands else None):
+                await self._apply(taken)
+            if self.task.model.needs_ticks and self.serving:
+                await self._tick()
+            await asyncio.sleep(0)  # a backlog in memory needs no waiting, and must not starve queries
+        await asyncio.Future()  # until the last save is done, and the worker is cancelled
+
+    async def _repeat(self, offset: int, command: Command) -> None:
+        async with self._learning:
+            step = None
+            # Without ticks, or in another order of partitions, what the command named may not have come about again.
+            with suppress(NotFoundError, InvalidRequestError):
+                _, step = self.task.command(command.name, command.arguments)
+            await self._commanded(command.name, offset, step)
+
+    async def _apply(self, taken: Taken) -> None:
+        records, started = taken.records, time.perf_counter()
+        name, decoder = self._inputs[records.topic]
+        decode = partial(self._context.registry.decode, decoder, records)
+        batch = await persist(decode, partial(setattr, self, "_registry_fault")) if len(records) else None
+        async with self._learning:
+            if self._draining:
+                return
+            if batch:
+                step = await _complete(self.task.apply(batch, name, self.feed.active()))
+                seconds = time.perf_counter() - started
+                await self._outbox.send(step, records)
+                self.vitals.record(records, step, seconds)
+                # Size follows the cost of a record, but grows only as fast as batches fill.
+                fits = len(records) * _BATCH_SECONDS / seconds
+                if fits < len(records) or fits > self._batch_size:
+                    self._batch_size = round(max(1, self._batch_size / 2, min(fits, 2 * self._batch_size)))
+            self.feed.advance(taken)
+            self.saver.changed = True
+        if records.topic == self.task.settings.topic:
+            self._quiet_since = time.monotonic()
+
+    async def _tick(self) -> None:
+        elapsed = time.monotonic() - self._quiet_since
+        if elapsed < 0.9 * POLL:
+            return
+        self._quiet_since += elapsed
+        if await self.feed.look():
+            async with self._learning:
+                # Time spent stalled does not count: producers were probably stalled too.
+                await self._outbox.send(await _complete(self.task.tick(round(1000 * min(elapsed, 3 * POLL)))))
+                self.saver.changed = True
+
+    async def _accept(self, survey: Survey) -> None:
+        task, progress = self.task, self._progress
+        layout: Layout | None = "sharded" if task.settings.sharded else "whole"
+        if task.settings.task_per_partition and not task.settings.sharded:
+            layout = survey.partitions or progress.layout
+        if progress.layout not in (None, layout):
+            change = f"`sharded` or `key` changed how {task.settings.topic} is split into tasks"
+            if isinstance(layout, int) and isinstance(progress.layout, int):
+                change = f"{task.settings.topic} went from {progress.layout} partitions to {layout}, which moves keys"
+            raise IncompatibleStateError(task.pipeline, change)
+        async with self._learning:
+            progress.layout, progress.topics = layout, survey.topics
+            task.model.tasks = 1 if layout == "whole" else max(1, survey.partitions)
+            if survey.gaps:
+                first, lost = survey.gaps[0], sum(gap.lost for gap in survey.gaps)
+                summary = "; ".join(gap.summary for gap in survey.gaps[:10])
+                logger.error("input was lost", lost=lost, cause=summary)
+                cause = Cause(None, _now(), Source(first.partition.number, first.offset))
+                await self._outbox.send(task.report_loss(cause, lost, summary))
+                self.saver.hurry()
+            task.set_origin(survey.topics[task.settings.topic].id)
+
+    async def _watch(self) -> None:
+        orphans_resolved = False
+        while True:
+            if not orphans_resolved and self.serving and self.feed.caught_up:
+                with suppress(UnavailableError):
+                    await resolve_orphans(self._context, self.task, self._outbox, self._learning)
+                    orphans_resolved = True
+            await asyncio.sleep(_LOOK_EVERY)
+            await self.feed.look()
+            self.vitals.review()
+            loss = self.task.incidents.open.get(("data_loss", None))
+            if loss and _now() - loss.started > _LOSS_OPEN_FOR:
+                async with self._learning:
+                    await self._outbox.send(self.task.end_loss(_now()))
+                    self.saver.changed = True
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._broken.done():
+            self._broken.set_result(error)
+
+    def status(self) -> dict[str, Any]:
+        """What the daemon knows of the task, beside what the task knows of itself."""
+        saved = self.saver.latest
+        waiting = [f"waiting for the topic {topic} to be created" for topic in self.feed.missing]
+        return {
+            "lag": self.feed.lag,
+            "caught_up": self.feed.caught_up,
+            "saved_at": saved and round(1000 * saved.saved_at),
+            "snapshot_bytes": saved.size if saved else 0,
+            "warnings": [warning for warning in (self.fault, self.vitals.warning, *waiting) if warning],
+        }
+
+
+async def _complete(work: Work) -> Step:
+    """Run a call to its end, with its jobs in a thread."""
+    try:
+        while True:
+            await asyncio.to_thread(next(work).run)
+    except StopIteration as end:
+        step: Step = end.value
+        return step
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,105 @@
+"""Merges partitions by timestamp, so that history is learned in about the order in which it happened."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from streamd.events.batch import Records
+from streamd.learn.compiled import Ints
+from streamd.log.protocol import Fetched, Partition
+from streamd.log.scan import cut
+
+_TURN = 1000
+"""Topics take turns by this many milliseconds. An exact order would cut batches down to single records."""
+
+
+class Taken(NamedTuple):
+    records: Records
+    positions: dict[Partition, int]
+    """The offset that follows what was taken, for each partition that moved."""
+
+
+@dataclass
+class _Held:
+    records: Records
+    position: int
+    times: Ints
+    """The timestamps, raised where needed so that they never go back."""
+    taken: int = 0
+
+
+class Merger:
+    """Holds one fetch of each partition, and releases records once no partition can still hold earlier ones."""
+
+    def __init__(self, topics: Iterable[str]) -> None:
+        self._rank = {topic: rank for rank, topic in enumerate(topics)}
+        self._held: dict[Partition, _Held] = {}
+
+    def __contains__(self, partition: Partition) -> bool:
+        """If not, the partition may be fetched and added."""
+        return partition in self._held
+
+    def add(self, fetched: Fetched) -> None:
+        times = np.maximum.accumulate(fetched.records.timestamps)
+        self._held[fetched.partition] = _Held(fetched.records, fetched.position, times)
+
+    def take(
+        self, most: int, unfetched: Collection[Partition], stops: Mapping[Partition, int] | None = None
+    ) -> Taken | None:
+        """About `most` records of one topic, or None if a fetch must come first.
+
+        `unfetched` names the partitions known to have records beyond those added. With `stops`, only those
+        partitions are taken from, and only below those offsets.
+        """
+        held = self._held if stops is None else {p: self._held[p] for p in stops if p in self._held}
+        if not held or any(partition not in held for partition in unfetched):
+            return None
+        for partition, one in held.items():
+            if not len(one.records):  # only transaction markers were passed
+                del self._held[partition]
+                return Taken(one.records, {partition: one.position})
+
+        turns = {p: (int(one.times[one.taken]) // _TURN, self._rank[p.topic]) for p, one in held.items()}
+        topic = min(turns, key=turns.__getitem__).topic
+        mine = {partition: one for partition, one in held.items() if partition.topic == topic}
+        limits = [(turn + (rank > self._rank[topic])) * _TURN - 1 for p, (turn, rank) in turns.items() if p not in mine]
+        share = max(1, most // len(mine))
+        for partition, one in mine.items():
+            if partition in unfetched or one.taken + share < len(one.times):
+                limits.append(int(one.times[min(one.taken + share, len(one.times)) - 1]))
+        horizon = min(limits, default=np.iinfo(np.int64).max)
+
+        parts, times, positions = [], [], {}
+        for partition, one in mine.items():
+            stop = min(int(one.times.searchsorted(horizon, "right")), one.taken + share)
+            if stops is not None:
+                stop = min(stop, int(one.records.offsets.searchsorted(stops[partition])))
+            stop = max(stop, one.taken)
+            parts.append(cut(one.records, one.taken, stop))
+            times.append(one.times[one.taken : stop])
+            one.taken = stop
+            if stop == len(one.times):
+                positions[partition] = self._held.pop(partition).position
+            else:
+                positions[partition] = int(one.records.offsets[stop])
+        return Taken(_interleave(parts, times), positions)
+
+
+def _interleave(parts: list[Records], times: list[Ints]) -> Records:
+    if len(parts) == 1:
+        return parts[0]
+    order = np.argsort(np.concatenate(times), kind="stable")
+    rows = order.tolist()
+    values = list(chain.from_iterable(part.values for part in parts))
+    keys = list(chain.from_iterable(part.keys for part in parts))
+    return Records(
+        parts[0].topic,
+        list(map(values.__getitem__, rows)),
+        list(map(keys.__getitem__, rows)),
+        np.concatenate([part.partitions for part in parts])[order],
+        np.concatenate([part.offsets for part in parts])[order],
+        np.concatenate([part.timestamps for part in parts])[order],
+    )

@@ -1,0 +1,67 @@
+"""The calls that every kind of pipeline answers, and what the routers of single kinds share."""
+
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from streamd.daemon.router import Router
+from streamd.errors import InvalidRequestError
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
+
+
+async def _router(request: Request) -> Router:
+    router: Router = request.app.state.daemon.router
+    return router
+
+
+DaemonDep = Annotated[Router, Depends(_router)]
+
+router = APIRouter()
+
+_EVENT_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "An event, or a list of events, with the fields that the pipeline reads.",
+        "content": {"application/json": {"schema": {"type": ["object", "array"]}}},
+    }
+}
+
+
+@router.get("")
+async def status(pipeline: str, daemon: DaemonDep) -> Json:
+    """Counts, lag, quality and current parameters, over all of the pipeline's tasks."""
+    return Json(await daemon.status(pipeline))
+
+
+@router.post("/predict", openapi_extra=_EVENT_BODY)
+async def predict(
+    pipeline: str,
+    request: Request,
+    daemon: DaemonDep,
+    key: Annotated[str | None, Query(description="The record's key, for a pipeline keyed by `$key`.")] = None,
+) -> Json:
+    """The result for an event, or for each of a list of events. Nothing is learned."""
+    try:
+        body = (await request.body()).decode()
+    except UnicodeDecodeError as error:
+        raise InvalidRequestError(f"the body is not UTF-8, at byte {error.start}") from None
+    return Json(await daemon.predict(pipeline, body, key))
+
+
+@router.get("/incidents")
+async def incidents(pipeline: str, daemon: DaemonDep) -> Json:
+    """The latest alert of each open or recently resolved incident."""
+    return Json({"incidents": await daemon.query(pipeline, "incidents", {})})
+
+
+@router.get("/clusters")
+async def clusters(pipeline: str, daemon: DaemonDep) -> Json:
+    """A clustering pipeline's centres, elbow curve and a sample of points on the first two components."""
+    return Json(await daemon.query(pipeline, "clusters", {}))
