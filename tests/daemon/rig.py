@@ -1,0 +1,71 @@
+"""A daemon inside the test's own event loop, so that faults can be put exactly where they hurt."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from streamd.daemon.daemon import Daemon
+from streamd.daemon.names import Names
+from streamd.daemon.settings import DeadLetterSettings
+from streamd.daemon.store import Store
+from streamd.engine import snapshot
+from streamd.errors import UnavailableError
+from streamd.log.protocol import Partition, TopicSpec
+from streamd.log.registry import Registry
+from streamd.log.scan import scan
+from tests.harness import as_bytes, as_json
+from tests.services import eventually
+
+
+class Rig:
+    def __init__(self, log, pipelines, name="test"):
+        self.log, self.pipelines, self.names = log, pipelines, Names(name)
+        self.registry, self.dead_letters = Registry(None), DeadLetterSettings()
+
+    @asynccontextmanager
+    async def running(self, log=None, crash=False):
+        """Leaving the block stops the daemon cleanly, or with `crash` cuts it off with no last save."""
+        self.daemon = Daemon(
+            self.names.name, self.pipelines, log or self.log, self.registry, self.dead_letters, {}, None
+        )
+        stop = asyncio.Event()
+        self.run = asyncio.create_task(self.daemon.run("http://127.0.0.1:1", stop))
+        try:
+            yield self.daemon
+        finally:
+            self.run.cancel() if crash else stop.set()
+            await asyncio.wait([self.run])
+        if not self.run.cancelled():
+            self.run.result()
+
+    async def produce(self, topic, events, partition=0, partitions=1, keys=None):
+        await self.log.ensure(TopicSpec(topic, partitions))
+        writer = await self.log.writer()
+        await (await writer.append(Partition(topic, partition), list(map(as_bytes, events)), keys))
+        await writer.close()
+
+    async def read(self, topic):
+        partitions = [Partition(topic, number) for number in range(await self.log.partitions(topic))]
+        batches = scan(self.log, await self.log.bounds(partitions))
+        return [msgspec.json.decode(value) async for records in batches for value in records.values]
+
+    async def wait_for(self, pipeline, **at_least):
+        async def reached():
+            if self.run.done():
+                self.run.result()
+            status = await self.daemon.router.status(pipeline)
+            return all((status[name] or 0) >= value for name, value in at_least.items()) and status
+
+        return await eventually(reached, 200, f"{pipeline} to reach {at_least}", UnavailableError)
+
+    async def query(self, pipeline, name, **arguments):
+        return as_json(await self.daemon.router.query(pipeline, name, arguments))
+
+    async def stored(self, pipeline, task=0):
+        return await Store(self.log, Partition(self.names.state(pipeline), task)).latest()
+
+
+def learned(state):
+    """What a task's state holds of the events, apart from where they were read."""
+    return snapshot.dumps({part: state[part] for part in ("model", "clock", "counts")})
