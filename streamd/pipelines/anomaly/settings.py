@@ -1,10 +1,14 @@
 """The settings of an `anomaly` pipeline."""
 
+import json
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from streamd.engine.model import EVENTS, Input, Model, Path, Paths, PipelineSettings
+from streamd.engine.model import EVENTS, Input, Model, Path, Paths
+from streamd.engine.windows.settings import Aggregate, Column, WindowedSettings
+from streamd.events.schema import Schema
 from streamd.settings import MILLISECONDS, Settings, parse_duration
 
 FULL_COVARIANCE_UP_TO = 128
@@ -36,14 +40,31 @@ def _parse_rate(value: Any) -> Rate:
 
 
 class Feature(Settings):
-    name: Path
-    """The field."""
+    name: Path | None = None
+    """The field or, with `pivot`, the reading. Only a count of all events has none."""
+    aggregate: Aggregate | None = None
+    """With `window`: what to take of each window's values. By default, their mean."""
     transform: Literal["log", "sqrt", "rate"] | None = None
     """`log` or `sqrt` for a skewed value; `rate` for a counter, which becomes its increase per second."""
     direction: Literal["up", "down", "both"] = "both"
     """Which departures are worth an alert."""
     min_deviation: float = Field(0.0, ge=0)
     """The smallest distance from the usual value that is worth an alert, in the feature's own units."""
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.aggregate or "mean")
+
+    @property
+    def label(self) -> str:
+        """Its name in alerts and queries."""
+        return f"rate({self.column.label})" if self.transform == "rate" else self.column.label
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if self.name is None and self.aggregate != "count":
+            raise ValueError("a feature needs a `name`, unless it is `{aggregate: count}`")
+        return self
 
 
 NamedFeature = Annotated[
@@ -54,14 +75,14 @@ NamedFeature = Annotated[
 ]
 
 
-class AnomalySettings(PipelineSettings):
+class AnomalySettings(WindowedSettings):
     """Learns what is normal for each key, and opens an incident when events stop being so."""
 
     kind: Literal["anomaly"]
     key: Paths = ()
     """One model per value of these fields; `$key` is the record's key. By default, one model."""
-    features: tuple[NamedFeature, ...] = Field(min_length=1, max_length=1024)
-    """The numeric fields to watch."""
+    features: tuple[NamedFeature, ...] = Field((Feature(aggregate="count"),), min_length=1, max_length=1024)
+    """The numeric fields to watch. With `window`, the default is the count of events."""
     model: Literal["gaussian", "mixture", "series"] = "gaussian"
     """`mixture` suits several normal modes; `series` suits metrics with a daily and weekly rhythm."""
     covariance: Literal["full", "diagonal"] | None = None
@@ -74,8 +95,12 @@ class AnomalySettings(PipelineSettings):
     """A fixed threshold on the density, in place of `false_alarm_rate`."""
     label: Path | None = None
     """A field that is true or 1 on real anomalies, and false or 0 on normal events. It moves ε to the best F1."""
-    adapt_after: Annotated[int, Field(ge=1, le=10**9)] | Literal["never"] = 200
-    """After this many events, a lasting shift is learned as the new normal. With `never`, its incident stays open."""
+    adapt_after: Annotated[int, Field(ge=1, le=10**9)] | Literal["never"] | None = None
+    """Events after which a lasting shift becomes normal: 200, or 12 for `series`. `never` keeps its incident open."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return [feature.column for feature in self.features]
 
     @property
     def full_covariance(self) -> bool:
@@ -87,13 +112,19 @@ class AnomalySettings(PipelineSettings):
         return AnomalyModel(self)
 
     def inputs(self) -> dict[str, Input]:
-        numbers = tuple(feature.name for feature in self.features)
-        labels = (self.label,) if self.label else ()
-        schema = self.schema_for_events(key=self.key, numbers=numbers, ids=labels, required=(numbers,))
-        return {EVENTS: Input(self.topic, schema)}
+        fields = self.window_fields(self.columns) | ({"ids": (self.label,)} if self.label else {})
+        return {EVENTS: Input(self.topic, self.schema_for_events(key=self.key, **fields))}
+
+    def schema_for_predictions(self) -> Schema:
+        """With `window`, the body is one window's vector: each feature under its label, such as `sum(amount)`."""
+        schema = super().schema_for_predictions()
+        if not self.window:
+            return schema
+        paths = tuple(json.dumps(c.label) if self.pivot or c.label != c.name else c.label for c in self.columns)
+        return replace(schema, numbers=tuple(dict.fromkeys(paths)), ids=(), required=(paths,))
 
     def identity(self) -> dict[str, Any]:
-        return {
+        return self.window_identity(self.columns) | {
             "key": self.key,
             "features": [f"{f.transform}({f.name})" if f.transform else f.name for f in self.features],
             "model": self.model,
@@ -101,10 +132,23 @@ class AnomalySettings(PipelineSettings):
         }
 
     def why_not_shardable(self) -> str | None:
+        if self.window or self.silence or any(feature.transform == "rate" for feature in self.features):
+            return "`window`, `silence` and `rate` need all of a key's events in one place"
         return None if self.model == "gaussian" else f"a `{self.model}` model cannot be merged from shards"
 
     @model_validator(mode="after")
     def _check_choices(self) -> Self:
+        if not self.window and "features" not in self.model_fields_set:
+            raise ValueError("`features` is missing; list the numeric fields to watch, such as `features: [cpu, mem]`")
+        if not self.window and any(feature.aggregate for feature in self.features):
+            raise ValueError("`aggregate` needs a window; add one, such as `window: 1m`")
+        labels = [feature.label for feature in self.features]
+        if repeated := next((label for label in labels if labels.count(label) > 1), None):
+            raise ValueError(f"`features` lists {repeated} twice")
+        if self.label and self.window:
+            raise ValueError("a window has no single event to read `label` from; give feedback on alerts instead")
+        if self.label in labels:
+            raise ValueError(f"{self.label} is the `label`, so it cannot also be one of the `features`")
         if self.epsilon is not None and self.false_alarm_rate is not None:
             raise ValueError("`epsilon` and `false_alarm_rate` both set the threshold; remove one")
         if self.model != "gaussian" and (self.covariance or not self.robust):

@@ -1,0 +1,346 @@
+"""A Gaussian per key, updated by each event."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamd.learn.anomaly.density import FORCED, WITHHELD, Density, cold, hot, loop
+from streamd.learn.anomaly.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
+from streamd.learn.compiled import Array, Floats
+
+SHRINKAGE = 0.05
+"""The least share by which a robust model pulls correlations towards zero."""
+UNUSUAL = 2.5
+"""Past this score, a robust model gives an event less weight."""
+LEAST_WEIGHT = 0.1
+"""Without a floor, the variance of a spiky feature would shrink for ever."""
+FURTHEST = 30.0
+"""A robust model learns no value as further from the mean than this many standard deviations."""
+
+_READY, _VARIED, _RESTARTED = 1, 2, 4  # the bits of `marks`
+_MEAN, _VARIANCE = range(2)  # the rows of a key's `moments`
+_STALE, _LOG_PEAK, _SCALE, _TERMS, _EVIDENCE, _USED = range(6)  # the columns of `fits`
+
+
+class Gaussian(Density):
+    """p(x) = N(x; μ, Σ), where μ and Σ are the mean and covariance, with divisor m, of a key's events.
+
+    With `full=False`, Σ is diagonal. With `robust=False`, that is all. Otherwise old events fade once there are
+    `horizon` of them, unusual ones weigh less, those of an incident are left out, and correlations are shrunk.
+    """
+
+    def __init__(
+        self, features: int, keys: int = 1, *, full: bool = True, robust: bool = True, horizon: int = 5000
+    ) -> None:
+        self.features, self.keys, self.full = features, keys, full
+        self.warm_up = min(48 + 2 * features, 128)
+        self.values: Floats = np.zeros((keys, 2, features))
+        self.weights: Array = np.zeros((keys, features), np.float32 if robust else np.float64)
+        self.marks: Array = np.zeros((keys, features), np.uint8)
+        marginals = _Diagonal(
+            self.values, self.weights, self.marks, self.warm_up, float(horizon) if robust else math.inf, robust
+        )
+        self.kernels = marginals
+        self.per_row = ("values", "weights", "marks")
+        if full:
+            self.products: Floats = np.zeros((keys, features, features))
+            self.whiteners: Floats = np.zeros((keys, features, features))
+            self.fits: Floats = np.zeros((keys, 6))
+            self.per_row += ("products", "whiteners", "fits")
+            work = np.zeros((2 * features + 1, features))
+            self.kernels = _Full(marginals, self.products, self.whiteners, self.fits, work)
+
+    def progress(self, row: int) -> float:
+        return 1.0 if (self.marks[row] & _READY).any() else min(float(self.weights[row].max()) / self.warm_up, 0.99)
+
+    def moments(self, row: int) -> tuple[Floats, Floats]:
+        mean, variance = np.where(self.weights[row] > 0, self.values[row], np.nan)
+        return mean, variance
+
+    def log_density_at(self, row: int, score: float) -> float:
+        if self.full:
+            _, log_peak, scale, terms, evidence, _ = self.fits[row].tolist()
+        else:
+            used = (self.marks[row] & _READY > 0) & (self.values[row, _VARIANCE] > 0)
+            log_peak = -0.5 * float(np.sum(LOG_2PI + np.log(self.values[row, _VARIANCE, used])))
+            terms = float(used.sum())
+            scale, evidence = _uncertainty(float(self.weights[row, used].min(initial=1e9)), terms)
+        return float(log_peak - 0.5 * (squares_at(score, terms, evidence) / scale if terms else 1.0))
+
+    def correlation(self, row: int) -> Floats | None:
+        if not self.full:
+            return None
+        deviation = np.sqrt(self.values[row, _VARIANCE])
+        below = np.tril(self.products[row], -1) / np.where(deviation > 0, deviation, np.inf)
+        below /= np.where(deviation > 0, deviation, np.inf)[:, None]
+        return np.asarray(below + below.T + np.eye(self.features))
+
+    def absorb(self, rows: Array, other: "Gaussian", their_rows: Array) -> None:
+        """Add the events behind `other`'s rows to these rows, as if one model had seen them all."""
+        mine, theirs = self.weights[rows].astype(float), other.weights[their_rows].astype(float)
+        share = theirs / np.maximum(mine + theirs, 1e-300)
+        (mean, variance), (their_mean, their_variance) = (
+            values.swapaxes(0, 1) for values in (self.values[rows], other.values[their_rows])
+        )
+        apart = their_mean - mean
+        self.values[rows, _MEAN] = mean + share * apart
+        self.values[rows, _VARIANCE] = (1 - share) * (variance + share * apart**2) + share * their_variance
+        self.weights[rows] = mine + theirs
+        self.marks[rows] |= other.marks[their_rows] | (mine + theirs >= self.warm_up)
+        if isinstance(self.kernels, _Full):
+            share = np.maximum(share[:, :, None], share[:, None, :])
+            between = np.tril(apart[:, :, None] * apart[:, None, :], -1)
+            self.products[rows] = (1 - share) * (self.products[rows] + share * between)
+            self.products[rows] += share * other.products[their_rows]
+            _factorise_rows(self.kernels, rows)
+
+
+class _Diagonal(NamedTuple):
+    moments: Floats
+    weights: Array
+    """Per feature, because one may be missing, or begin late."""
+    marks: Array
+    warm_up: int
+    horizon: float
+    robust: bool
+
+    def score_event(self, row: int, x: Floats, time: int, with_density: bool) -> tuple[float, float]:
+        squares, terms, log_peak, events, ready = 0.0, 0, 0.0, math.inf, False
+        for j in range(len(x)):
+            if self.marks[row, j] & _READY and not math.isnan(x[j]):
+                ready = True
+                events = min(events, self.weights[row, j])
+                difference, variance = gap(x[j], self.moments[row, _MEAN, j]), self.moments[row, _VARIANCE, j]
+                if variance > 0:
+                    squares += difference * difference / variance
+                    terms += 1
+                    if with_density:
+                        log_peak -= 0.5 * (LOG_2PI + math.log(variance))
+                elif difference * difference > 0:
+                    squares += DEPARTURE
+                    terms += 1
+        if not ready:
+            return math.nan, math.nan
+        scale, evidence = _uncertainty(events, float(terms))
+        return sigmas(squares * scale, float(terms), evidence), log_peak - 0.5 * min(squares, 1e300)
+
+    def usual_value(self, row: int, feature: int, time: int) -> tuple[float, float]:
+        if not self.marks[row, feature] & _READY:
+            return math.nan, math.nan
+        return self.moments[row, _MEAN, feature], math.sqrt(self.moments[row, _VARIANCE, feature])
+
+    def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
+        weight = _weight(self.robust, score, trust)
+        if weight > 0:
+            for j in range(len(x)):
+                _update(self, row, j, x[j], weight)
+        return False
+
+    def relearn_key(self, row: int) -> int:
+        if not self.robust:
+            return 0
+        for j in range(self.weights.shape[1]):
+            self.weights[row, j] = 0
+            self.marks[row, j] &= _READY
+        return self.warm_up
+
+    def clear_key(self, row: int) -> None:
+        for j in range(self.weights.shape[1]):
+            self.moments[row, _MEAN, j] = self.moments[row, _VARIANCE, j] = 0.0
+            self.weights[row, j] = self.marks[row, j] = 0
+
+
+@hot
+def _uncertainty(events: float, terms: float) -> tuple[float, float]:
+    """The scale and the evidence that make a sum of squared t statistics look like an F statistic."""
+    events = max(events, 4.0)
+    evidence = events * (terms + 2) / 3
+    return (events - 3) * evidence / ((events + 1) * max(evidence - 2, 1.0)), evidence
+
+
+@hot
+def _weight(robust: bool, score: float, trust: int) -> float:
+    if robust and trust == WITHHELD:
+        return 0.0
+    if robust and trust != FORCED and score > UNUSUAL:
+        return max((UNUSUAL / score) ** 4, LEAST_WEIGHT)
+    return 1.0
+
+
+@hot
+def _update(model: _Diagonal, row: int, j: int, value: float, weight: float) -> tuple[float, float]:
+    """Welford's update of one feature. Gives the value's distance from the old mean, and the step taken."""
+    if math.isnan(value):
+        return 0.0, 0.0
+    events, variance = float(model.weights[row, j]), model.moments[row, _VARIANCE, j]
+    difference = gap(value, model.moments[row, _MEAN, j])
+    if events < model.warm_up:
+        weight = 1.0
+        difference, events, model.marks[row, j] = _vet(
+            difference, variance, events, model.marks[row, j], model.warm_up, model.robust
+        )
+        if events == 0:
+            model.moments[row, _MEAN, j], difference = value, 0.0
+    elif model.robust and difference * difference > FURTHEST**2 * variance > 0:
+        difference = math.copysign(FURTHEST * math.sqrt(variance), difference)
+    step = weight / (events + weight)
+    model.weights[row, j] = min(events + weight, model.horizon)
+    model.moments[row, _MEAN, j] += step * difference
+    model.moments[row, _VARIANCE, j] = (1 - step) * (variance + step * difference * difference)
+    return difference, step
+
+
+@cold
+def _vet(
+    difference: float, variance: float, events: float, marks: int, warm_up: int, robust: bool
+) -> tuple[float, float, int]:
+    """Keep an absurd value out of a warm-up, when there is no threshold to stop it.
+
+    In the second half it is clipped. In the first half it leaves a variance that no later value comes near, and the
+    feature starts again, once.
+    """
+    if robust and variance > 0 and 2 * events >= warm_up:
+        deviation = math.sqrt(variance)
+        if abs(difference) > 0.5 * deviation:
+            marks |= _VARIED
+        difference = min(max(difference, -8 * deviation), 8 * deviation)
+    if events + 1 >= warm_up:
+        if robust and variance + difference * difference > 0 and not marks & (_VARIED | _RESTARTED):
+            return difference, 0.0, marks | _RESTARTED
+        marks |= _READY
+    return difference, events, marks
+
+
+class _Full(NamedTuple):
+    marginals: _Diagonal
+    products: Floats
+    """Covariances, below the diagonal."""
+    whiteners: Floats
+    fits: Floats
+    work: Floats
+
+    def score_event(self, row: int, x: Floats, time: int, with_density: bool) -> tuple[float, float]:
+        moments, marks = self.marginals.moments, self.marginals.marks
+        departures, ready = 0, False
+        for j in range(len(x)):
+            if marks[row, j] & _READY and not math.isnan(x[j]):
+                ready = True
+                if self.whiteners[row, j, j] == 0 and moments[row, _VARIANCE, j] == 0:
+                    departures += gap(x[j], moments[row, _MEAN, j]) ** 2 > 0
+        if not ready:
+            return math.nan, math.nan
+        squares, log_change, missing = whiten(self.whiteners[row], moments[row, _MEAN], x, self.work)
+        squares += departures * DEPARTURE
+        terms = self.fits[row, _TERMS]
+        if missing:
+            terms *= 1 - missing / self.fits[row, _USED]
+        score = sigmas(squares * self.fits[row, _SCALE], terms + departures, self.fits[row, _EVIDENCE])
+        return score, self.fits[row, _LOG_PEAK] + log_change - 0.5 * squares
+
+    def usual_value(self, row: int, feature: int, time: int) -> tuple[float, float]:
+        return self.marginals.usual_value(row, feature, time)
+
+    def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
+        marginals, size = self.marginals, len(x)
+        weight = _weight(marginals.robust, score, trust)
+        if weight == 0:
+            return False
+        changed = False
+        for j in range(size):
+            difference, step = _update(marginals, row, j, x[j], weight)
+            self.work[0, j], self.work[1, j] = difference, step
+            if step:
+                for k in range(j):
+                    both = max(step, self.work[1, k]) if self.work[1, k] else 0.0
+                    self.products[row, j, k] = (1 - both) * (
+                        self.products[row, j, k] + both * difference * self.work[0, k]
+                    )
+                if marginals.marks[row, j] & _READY:
+                    began = self.whiteners[row, j, j] == 0 and marginals.moments[row, _VARIANCE, j] > 0
+                    changed |= began or self.fits[row, _STALE] <= 0 or step == 1
+        self.fits[row, _STALE] -= 1
+        if changed:
+            _factorise(self, row)
+        return False
+
+    def relearn_key(self, row: int) -> int:
+        return self.marginals.relearn_key(row)
+
+    def clear_key(self, row: int) -> None:
+        self.marginals.clear_key(row)
+        for j in range(self.products.shape[1]):
+            for k in range(self.products.shape[1]):
+                self.products[row, j, k] = self.whiteners[row, j, k] = 0.0
+        for j in range(self.fits.shape[1]):
+            self.fits[row, j] = 0.0
+
+
+@cold
+def _factorise(model: _Full, row: int) -> None:
+    """Refresh a key's whitener. It takes O(d³), so a robust model does it once in many events."""
+    marginals, whitener, work = model.marginals, model.whiteners[row], model.work
+    size, used, events = len(whitener), 0, 1e18
+    inverse_deviation = work[2 * size]
+    for j in range(size):
+        inverse_deviation[j] = 0.0
+        if marginals.marks[row, j] & _READY:
+            events = min(events, max(marginals.weights[row, j], 2.0))
+            if marginals.moments[row, _VARIANCE, j] > 0:
+                inverse_deviation[j] = 1 / math.sqrt(marginals.moments[row, _VARIANCE, j])
+                used += 1
+    shrinkage = min(max(SHRINKAGE, (used / events) ** 2), 1.0) if marginals.robust else 1e-12
+    while not _invert_root(model.products[row], inverse_deviation, shrinkage, work, whitener):
+        shrinkage = min(4 * shrinkage, 1.0)  # missing values can leave correlations that contradict one another
+
+    # Under shrinkage the distance is a weighted sum of squares: match its mean and variance (Satterthwaite).
+    total = total_squares = log_peak = 0.0
+    for j in range(size):
+        if inverse_deviation[j]:
+            for other in range(j + 1):
+                precision = 0.0
+                for k in range(j, size):
+                    precision += whitener[j, k] * whitener[other, k]
+                term = ((other == j) - min(shrinkage, 0.99) * precision) / (1 - min(shrinkage, 0.99))
+                total += term if other == j else 0.0
+                total_squares += term * term * (1 if other == j else 2)
+    for j in range(size):
+        for k in range(j, size):
+            whitener[j, k] *= inverse_deviation[j]
+        if inverse_deviation[j]:
+            log_peak += math.log(whitener[j, j]) - 0.5 * LOG_2PI
+    scale = total / total_squares if used else 1.0
+    evidence = max(events - total * (1 - shrinkage), 1.0)
+    fit = model.fits[row]
+    fit[_STALE] = min(events // 8, 8 * size + 32) if marginals.robust else 0
+    fit[_LOG_PEAK], fit[_TERMS], fit[_USED] = log_peak, total * scale, used
+    fit[_SCALE], fit[_EVIDENCE] = scale * evidence / (events + 1), evidence
+
+
+@cold
+def _invert_root(products: Floats, inverse_deviation: Floats, shrinkage: float, root: Floats, inverse: Floats) -> bool:
+    """Cholesky's factor of the shrunk correlations, inverted and transposed; false if there is none."""
+    size = len(products)
+    for j in range(size):
+        for k in range(j + 1):
+            rest = 1.0
+            if k < j:
+                rest = products[j, k] * inverse_deviation[j] * inverse_deviation[k] * (1 - shrinkage)
+            for earlier in range(k):
+                rest -= root[j, earlier] * root[k, earlier]
+            if k == j and shrinkage < 1 and not rest > max(0.5 * shrinkage, 1e-10):
+                return False
+            root[j, k] = 1 / math.sqrt(rest) if k == j else rest * root[k, k]
+    for j in range(size):
+        for k in range(size):
+            rest = 1.0 if k == j else 0.0
+            for earlier in range(j, k):
+                rest -= root[k, earlier] * inverse[j, earlier]
+            inverse[j, k] = rest * root[k, k]
+    return True
+
+
+@loop
+def _factorise_rows(model: _Full, rows: Array) -> None:
+    for row in rows:
+        _factorise(model, row)

@@ -1,0 +1,238 @@
+"""The shapes that a metric has taken before, by time of day and of week."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamd.learn.anomaly.density import FORCED, WITHHELD, Density, Habits, cold, hot, records
+from streamd.learn.anomaly.distance import LOG_2PI, gap
+from streamd.learn.compiled import Array, Floats
+
+WARM_UP = 128
+CENTRES = 128
+DELAY = 12
+"""A shape becomes normal this many events after it is seen, so that a change cannot creep in unnoticed."""
+SPACING = 0.05
+"""A shape this far from every centre, as a share of the feature's scale, becomes a centre."""
+WIDTH = 0.12 / 3.72
+"""Each component's standard deviation, as a share of the scale: the default threshold is a distance of 0.12."""
+HORIZON = 5000
+"""The events over which a feature's range and variance fade."""
+
+_SEED = 9  # the first values, whose inner range bounds those that follow
+_HALF_HOUR, _DAY, _WEEK = 1_800_000, 48, 7 * 48
+
+_FEATURE = np.dtype(
+    [
+        ("count", np.int64),
+        ("marked", np.int64),
+        ("size", np.int64),
+        *((name, np.float64) for name in ("origin", "mean", "variance", "low", "high", "noise", "weekly_gain")),
+        ("shape", np.float64, 4),  # the value, its fast and slow averages, and the average surprise for the time
+        ("waiting", np.float64, (DELAY, 4)),
+        ("centres", np.float64, (4, CENTRES)),
+        ("born", np.int64, CENTRES),
+        ("used", np.int64, CENTRES),
+        ("rhythm", np.float64, _DAY + _WEEK),
+        ("visits", np.uint8, _DAY + _WEEK),
+    ]
+)
+
+
+class Series(Density):
+    """p(x) is the best component of an isotropic Gaussian mixture over shapes, taken at the least likely feature.
+
+    A feature's shape is its value, a fast and a slow moving average, and the average of its distance from the usual
+    value for that half hour of the day or week. Distances are measured in √(range × 6σ).
+    """
+
+    habits = Habits(rate=1e-2, least_score=3.72, patience=DELAY, calm=50)
+    per_row = ("feature_bytes",)
+
+    def __init__(self, features: int, keys: int = 1) -> None:
+        self.features, self.keys, self.warm_up = features, keys, WARM_UP
+        raw, states = records(keys * features, _FEATURE)
+        self.feature_bytes, self._states = raw.reshape(keys, -1), states.reshape(keys, features)
+        self.kernels = _Shapes(self._states, self.feature_bytes, np.zeros(CENTRES))
+
+    def progress(self, row: int) -> float:
+        return min(int(self._states[row]["count"].max()) / WARM_UP, 1.0)
+
+    def moments(self, row: int) -> tuple[Floats, Floats]:
+        states = self._states[row]
+        mean, variance = np.where(states["count"] > 0, (states["origin"] + states["mean"], states["variance"]), np.nan)
+        return mean, variance
+
+    def log_density_at(self, row: int, score: float) -> float:
+        ready = (state for state in self._states[row] if state["count"] >= WARM_UP)
+        return float(sum(_log_peak(_scale(state)) for state in ready)) - 0.5 * score**2
+
+    def mark(self, row: int) -> None:
+        self._states[row]["marked"] = self._states[row]["count"]
+
+    def has_moved(self, row: int) -> bool:
+        for state in self._states[row]:
+            old = state["centres"][:, : state["size"]][:, state["born"][: state["size"]] <= state["marked"]]
+            apart = np.linalg.norm((old - state["shape"][:, None])[[0, 3]], axis=0)
+            if state["size"] and apart.min(initial=np.inf) > 2 * SPACING * _scale(state):
+                return True
+        return False
+
+
+class _Shapes(NamedTuple):
+    states: Array
+    state_bytes: Array
+    squares: Floats
+
+    def score_event(self, row: int, x: Floats, time: int, with_density: bool) -> tuple[float, float]:
+        worst, log_peak = -1.0, 0.0
+        for j in range(len(x)):
+            state = self.states[row, j]
+            if state["count"] >= WARM_UP and not math.isnan(x[j]):
+                value, scale = gap(x[j], state["origin"]), _scale(state)
+                distance, _ = _nearest(state, _next_shape(state, value, time), self.squares)
+                score = distance / (WIDTH * scale) if scale else 30.0 * (distance > 0)
+                worst = max(worst, score if score < 20 else 20 * (1 + math.log(min(score, 1e300) / 20)))
+                log_peak += _log_peak(scale)
+        return (math.nan, math.nan) if worst < 0 else (worst, log_peak - 0.5 * worst * worst)
+
+    def usual_value(self, row: int, feature: int, time: int) -> tuple[float, float]:
+        state = self.states[row, feature]
+        if state["count"] < WARM_UP:
+            return math.nan, math.nan
+        return state["origin"] + _expected(state, time, state["shape"][2]), math.sqrt(state["noise"])
+
+    def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
+        for j in range(len(x)):
+            if not math.isnan(x[j]) and trust != WITHHELD:
+                _learn(self.states[row, j], x[j], time, trust == FORCED, self.squares)
+        return False
+
+    def relearn_key(self, row: int) -> int:
+        return 0
+
+    def clear_key(self, row: int) -> None:
+        for place in range(self.state_bytes.shape[1]):
+            self.state_bytes[row, place] = 0
+
+
+@hot
+def _scale(state: Any) -> float:
+    return math.sqrt((state["high"] - state["low"]) * 6 * math.sqrt(state["variance"]))
+
+
+@hot
+def _log_peak(scale: float) -> float:
+    return -0.5 * LOG_2PI - math.log(WIDTH * scale) if scale else 0.0
+
+
+@hot
+def _slots(time: int) -> tuple[int, int]:
+    return time // _HALF_HOUR % _DAY, _DAY + time // _HALF_HOUR % _WEEK
+
+
+@hot
+def _expected(state: Any, time: int, unknown: float) -> float:
+    """The usual value at this time of week if that has predicted better than the time of day, or else of day."""
+    daily, weekly = _slots(time)
+    if state["weekly_gain"] > 0 and state["visits"][weekly]:
+        return float(state["rhythm"][weekly])
+    return float(state["rhythm"][daily]) if state["visits"][daily] else unknown
+
+
+@hot
+def _next_shape(state: Any, value: float, time: int) -> tuple[float, float, float, float]:
+    shape = state["shape"]
+    surprise = value - _expected(state, time, value)
+    return (
+        value,
+        shape[1] + (value - shape[1]) / 12,
+        shape[2] + (value - shape[2]) / 48,
+        shape[3] + (surprise - shape[3]) / 12,
+    )
+
+
+@cold
+def _nearest(state: Any, shape: tuple[float, float, float, float], squares: Floats) -> tuple[float, int]:
+    centres = state["centres"]
+    for c in range(state["size"]):
+        squares[c] = (
+            (centres[0, c] - shape[0]) ** 2
+            + (centres[1, c] - shape[1]) ** 2
+            + (centres[2, c] - shape[2]) ** 2
+            + (centres[3, c] - shape[3]) ** 2
+        )
+    least, nearest = math.inf, 0
+    for c in range(state["size"]):
+        if squares[c] < least:
+            least, nearest = squares[c], c
+    return math.sqrt(least), nearest
+
+
+@cold
+def _learn(state: Any, raw: float, time: int, forced: bool, squares: Floats) -> None:
+    state["count"] += 1
+    if state["count"] <= _SEED:
+        _seed(state, raw)
+        return
+    value, count = gap(raw, state["origin"]), state["count"] - _SEED
+    reach = state["high"] - state["low"]
+    if reach > 0:  # an absurd value stretches the range only so far
+        value = min(max(value, state["low"] - 2 * reach), state["high"] + 2 * reach)
+
+    step, difference = 1 / min(count + _SEED, HORIZON), value - state["mean"]
+    state["mean"] += step * difference
+    state["variance"] = (1 - step) * (state["variance"] + step * difference * difference)
+    state["low"] = min(state["low"] + (state["mean"] - state["low"]) / (4 * HORIZON), value)
+    state["high"] = max(state["high"] + (state["mean"] - state["high"]) / (4 * HORIZON), value)
+    state["noise"] += ((value - _expected(state, time, state["shape"][2])) ** 2 - state["noise"]) / min(count, 500)
+
+    shape, waiting = _next_shape(state, value, time), state["waiting"][count % DELAY]
+    if count > DELAY:
+        _remember(state, (waiting[0], waiting[1], waiting[2], waiting[3]), squares)
+    for k in range(4):
+        state["shape"][k] = waiting[k] = shape[k]
+    _learn_rhythm(state, value, time)
+
+
+@cold
+def _seed(state: Any, raw: float) -> None:
+    """Start from the median and the inner range of the first few values, which one absurd value cannot move."""
+    first, place = state["rhythm"], state["count"] - 1
+    while place and first[place - 1] > raw:
+        first[place] = first[place - 1]
+        place -= 1
+    first[place] = raw
+    state["origin"] = first[(state["count"] - 1) // 2]
+    if state["count"] == _SEED:
+        state["low"], state["high"] = gap(first[1], state["origin"]), gap(first[_SEED - 2], state["origin"])
+        state["variance"] = (state["high"] - state["low"]) ** 2 / 4
+
+
+@cold
+def _remember(state: Any, shape: tuple[float, float, float, float], squares: Floats) -> None:
+    distance, centre = _nearest(state, shape, squares)
+    if distance > SPACING * _scale(state):
+        if state["size"] < CENTRES:
+            centre = state["size"]
+            state["size"] += 1
+        else:
+            for other in range(CENTRES):
+                if state["used"][other] < state["used"][centre]:
+                    centre = other
+        for k in range(4):
+            state["centres"][k, centre] = shape[k]
+        state["born"][centre] = state["count"]
+    state["used"][centre] = state["count"]
+
+
+@cold
+def _learn_rhythm(state: Any, value: float, time: int) -> None:
+    rhythm, visits, (daily, weekly) = state["rhythm"], state["visits"], _slots(time)
+    if visits[weekly] and visits[daily] > visits[weekly]:
+        gain = abs(value - rhythm[daily]) - 1.5 * abs(value - rhythm[weekly])
+        state["weekly_gain"] += (gain - state["weekly_gain"]) / HORIZON
+    for slot in (daily, weekly):
+        visits[slot] = min(visits[slot] + 1, 60)
+        rhythm[slot] = value if visits[slot] == 1 else rhythm[slot] + (value - rhythm[slot]) / visits[slot]

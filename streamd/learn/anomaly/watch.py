@@ -1,0 +1,215 @@
+"""The loop over events: score, judge, follow the key's incident, learn.
+
+It returns whenever an incident opens or closes, so that the caller sees the model as it was at that event.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamd.learn.anomaly import tail as tails
+from streamd.learn.anomaly.density import FORCED, ORDINARY, WITHHELD, Kernels, cold, hot, loop
+from streamd.learn.anomaly.distance import LARGEST
+from streamd.learn.anomaly.threshold import Threshold, count_event, current, is_labelled, learn_label
+from streamd.learn.anomaly.transforms import restore
+from streamd.learn.compiled import Array, Flags, Floats, Ints
+
+EVICTED, OPENED = 1, 2
+"""Signals about the next event, which has not been learned yet."""
+RECOVERED, ADAPTED, REFIT = 4, 8, 16
+"""Signals about the event that was just learned."""
+
+NEVER = 2**31 - 1
+"""As `Policy.patience`: a lasting shift is never learned."""
+ROUTINE = 4.0
+"""A key's `unrest` rises by 1 for each excursion and each 25 events within one, and falls by 1 in 300 events. Past
+this level, excursions are the key's habit, and are learned."""
+
+KEY = np.dtype(
+    [
+        ("tail", tails.TAIL),
+        ("count", np.int64),
+        ("unrest", np.float32),
+        ("run", np.int32),  # events since the excursion began, or 0
+        ("relearning", np.int16),  # events left until the new normal is learned
+        ("calm", np.int16),
+        ("open", np.bool_),  # an excursion that matters to the user is an incident
+        ("routine", np.bool_),
+        ("adapted", np.bool_),
+        ("warm", np.bool_),
+    ],
+    align=True,
+)
+WARM, MISSING, CONFUSION = 0, 1, 2
+"""The places in `totals`. The last four count labelled events, at CONFUSION + 2·real + anomalous."""
+
+
+class Policy(NamedTuple):
+    log_epsilon: float
+    """NaN unless the user fixed it."""
+    patience: int
+    calm: int
+    selective: bool
+    """Whether any feature has a direction or a least deviation."""
+    rules: Floats
+    """For each feature: its direction (1, -1 or 0), its least deviation and its transform."""
+
+
+class Stream(NamedTuple):
+    x: Floats
+    rows: Ints
+    """-1 for an unknown key, when not learning."""
+    fresh: Flags
+    times: Ints
+    clock: Ints
+    """Like `times`, but trustworthy."""
+    labels: Ints
+    """1 for a real anomaly, 0 for a normal event, -1 if unknown; or empty."""
+
+
+class Verdicts(NamedTuple):
+    score: Floats
+    log_p: Floats
+    anomalous: Flags
+    expected: Floats
+    """(n, 2, d): each feature's expected value and deviation. Without bands, (1, 2, d), for the event that opened."""
+
+
+@loop
+def watch(
+    density: Kernels,
+    threshold: Threshold,
+    policy: Policy,
+    keys: Array,
+    totals: Ints,
+    x: Floats,
+    stream: Stream,
+    verdicts: Verdicts,
+    start: int,
+    learning: bool,
+    with_density: bool,
+) -> tuple[int, int]:
+    """Go on from event `start`. Gives the event to go on from next, and the signals. `x` is (2, d), to work in."""
+    fixed = not math.isnan(policy.log_epsilon)
+    bands = len(verdicts.expected) == len(stream.x)
+    for i in range(start, len(stream.x)):
+        row, time = stream.rows[i], stream.times[i]
+        if row < 0:
+            continue
+        key = keys[row]
+        if learning and stream.fresh[i] and key["count"]:
+            if key["open"]:
+                key["open"] = False
+                return i, EVICTED
+            totals[WARM] -= key["warm"]
+            _clear(key)
+            density.clear_key(row)
+        missing = 0
+        for j in range(x.shape[1]):
+            value = stream.x[i, j]
+            missing += math.isnan(value)
+            x[0, j] = math.copysign(LARGEST, value) if abs(value) > LARGEST else value
+
+        limit, own, pool = current(threshold, key["tail"])
+        by_density = fixed and not is_labelled(threshold)
+        score, strange, wanted = math.nan, False, False
+        for view in range(2):  # the event as it is, then without the departures that the user does not care about
+            found, log_p = density.score_event(row, x[view], time, with_density or fixed)
+            wanted = log_p < policy.log_epsilon if by_density else found > limit
+            if view:
+                break
+            score, strange = found, wanted
+            verdicts.score[i], verdicts.log_p[i] = score, log_p
+            usual = verdicts.expected[i if bands else 0]
+            if bands or strange:
+                for j in range(x.shape[1]):
+                    usual[0, j], usual[1, j] = density.usual_value(row, j, time)
+            if not (strange and policy.selective and _mask(policy.rules, usual, x)):
+                break
+        verdicts.anomalous[i] = wanted
+        if not learning:
+            continue
+        if wanted and not key["open"] and not key["relearning"]:
+            key["open"] = True
+            return i, OPENED
+
+        key["count"] += 1
+        totals[MISSING] += missing
+        count_event(threshold, stream.clock[i])
+        trust, signals, label = ORDINARY, 0, stream.labels[i] if len(stream.labels) else -1
+        if not math.isnan(score):
+            if not key["warm"]:
+                key["warm"] = True
+                totals[WARM] += 1
+            key["unrest"] = max(key["unrest"] - 1 / 300, 0.0)
+            if not key["run"]:
+                # A fault far beyond the tail is no evidence about the tail: it would hide the next one.
+                key["routine"] = strange and not by_density and key["unrest"] > ROUTINE
+                if not strange or key["routine"] or score < key["tail"]["plausible"]:
+                    rate = threshold.calibration[0]["rate"]
+                    tails.observe(key["tail"], score, rate)
+                    tails.observe(threshold.pools[pool], min(score, limit) / own, rate)
+            if strange or key["run"]:
+                calm = not strange and (by_density or score < 0.75 * limit)
+                trust, signals = _follow(key, calm, policy.patience, policy.calm)
+                if key["run"] == policy.patience + 1 and trust == FORCED:
+                    key["relearning"] = density.relearn_key(row)
+            if label >= 0:
+                totals[CONFUSION + 2 * label + wanted] += 1
+                learn_label(threshold, score, label)
+        if density.learn_event(row, x[0], time, score, WITHHELD if label > 0 else trust):
+            signals |= REFIT
+        if signals:
+            return i + 1, signals
+    return len(stream.x), 0
+
+
+@cold
+def _follow(key: Any, calm: bool, patience: int, calm_needed: int) -> tuple[int, int]:
+    """Take an excursion one event further. Gives the trust to put in the event, and a signal if an incident ends."""
+    if not key["run"]:
+        key["unrest"] += 1
+    key["run"] = min(key["run"] + 1, NEVER - 1)
+    if key["relearning"]:
+        key["relearning"] -= 1
+        return FORCED, 0
+    key["calm"] = key["calm"] + 1 if calm else 0
+    if key["calm"] >= calm_needed:
+        signal = (ADAPTED if key["adapted"] else RECOVERED) if key["open"] else 0
+        key["run"] = key["calm"] = 0
+        key["open"] = key["adapted"] = False
+        return ORDINARY, signal
+    if calm:
+        return ORDINARY, 0
+    key["unrest"] = min(key["unrest"] + 1 / 25, 2 * ROUTINE)
+    if key["run"] > patience:
+        key["adapted"] = True
+        key["run"] = patience + 1
+        return FORCED, 0
+    return FORCED if key["routine"] and patience != NEVER else WITHHELD, 0
+
+
+@hot
+def matters(rule: Floats, value: float, usual: float) -> bool:
+    """Whether a departure is in the direction that a feature's rule asks for, and large enough."""
+    departure = restore(int(rule[2]), value) - restore(int(rule[2]), usual)
+    return not (departure * rule[0] < 0 or abs(departure) < rule[1])
+
+
+@cold
+def _mask(rules: Floats, usual: Floats, x: Floats) -> bool:
+    """Copy `x[0]` to `x[1]`, without the features whose departure does not matter. Tells whether there were any."""
+    masked = False
+    for j in range(len(rules)):
+        ignored = not matters(rules[j], x[0, j], usual[0, j])
+        x[1, j] = math.nan if ignored else x[0, j]
+        masked |= ignored
+    return masked
+
+
+@cold
+def _clear(key: Any) -> None:
+    tails.clear(key["tail"])
+    key["count"] = key["unrest"] = key["run"] = key["relearning"] = key["calm"] = 0
+    key["routine"] = key["adapted"] = key["warm"] = False
