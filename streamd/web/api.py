@@ -4,9 +4,17 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from streamd.daemon.router import Router
 from streamd.errors import InvalidRequestError
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("path", _AnyText())  # a key or an id may hold a newline, which the stock pattern stops at
 
 
 class Json(Response):
