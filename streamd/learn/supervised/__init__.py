@@ -1,0 +1,1 @@
+"""Regression and classification. `learner` is what every model shares, and each model is one module."""

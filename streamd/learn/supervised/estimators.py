@@ -1,0 +1,117 @@
+"""Regressors and classifiers: scikit-learn's verbs over a learner, and classes that may appear at any time."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamd.learn.compiled import Array, Floats
+from streamd.learn.supervised.features import as_tokens
+from streamd.learn.supervised.learner import Capacity, Examples, Learner
+
+MAX_CLASSES = 100
+
+Words = Sequence[Iterable[str]] | None
+"""For each event, its categories and words, such as `["city=Lyon", "garden"]`."""
+
+
+class Estimator(Learner):
+    def _examples(self, X: ArrayLike, y: ArrayLike | None, tokens: Words, classes: int = 1) -> Examples:
+        numbers = np.array(X, np.float64, order="C")
+        if numbers.ndim != 2:
+            raise ValueError(f"X must have a row per event and a column per feature, but its shape is {numbers.shape}")
+        count, features = numbers.shape
+        if y is not None and np.shape(y) != (count,):
+            raise ValueError(f"y must have one value for each of the {count} rows of X, but its shape is {np.shape(y)}")
+        if tokens is not None and len(tokens) != count:
+            raise ValueError(f"tokens must have one list for each of the {count} rows of X, but it has {len(tokens)}")
+        targets = np.full(count, np.nan) if y is None else np.array(y, np.float64)
+        if np.isinf(numbers).any() or np.isinf(targets).any():
+            raise ValueError("X and y must be finite, or NaN where a value is missing")
+        if not self._tables:
+            if y is None:
+                raise ValueError("the model has learned nothing yet; call partial_fit first")
+            self.allocate(Capacity(features, 1, 0 if tokens is None else self.max_tokens, classes))
+        if features != self.capacity.features:
+            raise ValueError(f"X has {features} columns, and the model has learned from {self.capacity.features}")
+        if tokens is not None and not self.capacity.tokens:
+            raise ValueError("the first call to partial_fit had no tokens, so the model takes none")
+        hashed = np.empty((count, 0), np.int64) if tokens is None else as_tokens(tokens)
+        return Examples(numbers, hashed, targets, np.zeros(count, np.int64), np.zeros(count, np.bool_))
+
+    def refresh(self) -> None:
+        """Bring up to date whatever the model recomputes only now and then."""
+
+
+class Regressor(Estimator):
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, tokens: Words = None) -> Self:
+        """Learn the rows of X, (n, features), in order. NaN is a missing value."""
+        self.run(self._examples(X, y, tokens))
+        self.refresh()
+        return self
+
+    def predict(self, X: ArrayLike, tokens: Words = None) -> Floats:
+        """A number for each row."""
+        return self.run(self._examples(X, None, tokens))
+
+
+class Classifier(Estimator):
+    """`run` takes classes numbered from 0, and gives a column for each that it knows by the end, and at least two."""
+
+    labels: tuple[Any, ...] = ()
+    """The labels given to `partial_fit`, in the order first seen."""
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted, as the columns of `predict_proba` are."""
+        return np.sort(np.array(self.labels))
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, tokens: Words = None) -> Self:
+        """Learn the rows of X, (n, features), in order. NaN is a missing value, and y may hold new labels."""
+        given = np.asarray(y)
+        if (given != given).any():
+            raise ValueError("y holds NaN, which is not a label")
+        numbers = {label: at for at, label in enumerate(dict.fromkeys([*self.labels, *given.ravel().tolist()]))}
+        if len(numbers) > MAX_CLASSES:
+            raise ValueError(f"y holds {len(numbers):,} labels so far, and a classifier takes {MAX_CLASSES}")
+        targets = np.reshape([numbers[label] for label in given.ravel().tolist()], given.shape)
+        self.run(self._examples(X, targets, tokens, MAX_CLASSES))
+        self.labels = tuple(numbers)
+        self.refresh()
+        return self
+
+    def predict_proba(self, X: ArrayLike, tokens: Words = None) -> Floats:
+        """(n, classes): the probability of each of `classes_`."""
+        return self.run(self._examples(X, None, tokens))[:, np.argsort(np.array(self.labels))]
+
+    def predict(self, X: ArrayLike, tokens: Words = None) -> Array:
+        """The likeliest label for each row."""
+        likeliest = self.predict_proba(X, tokens).argmax(1)
+        return self.classes_[likeliest]
+
+    def run(self, examples: Examples) -> Floats:
+        parts = []
+        while (new := examples.targets >= self.classes).any():
+            # The event that brings a class is predicted before the class exists, and learned after.
+            at = int(new.argmax())
+            head, first = examples.take(slice(at + 1)), examples.take(slice(at, at + 1))
+            parts.append(self._run_known(head._replace(targets=np.append(head.targets[:at], np.nan))))
+            while self.classes <= first.targets[0]:
+                self._add_class()
+                self.classes += 1
+            super().run(first._replace(fresh=np.zeros(1, np.bool_)))
+            examples = examples.take(slice(at + 1, None))
+        last = self._run_known(examples)
+        if not parts:
+            return last
+        return np.concatenate([np.pad(part, ((0, 0), (0, last.shape[1] - part.shape[1]))) for part in [*parts, last]])
+
+    def _run_known(self, examples: Examples) -> Floats:
+        probabilities = super().run(examples)
+        if self.classes < 2:  # the second column stands for a class yet to be seen, which cannot be the answer
+            probabilities[probabilities[:, 0] < 0.5] = 0.5
+        return probabilities
+
+    def _add_class(self) -> None:
+        """Make ready for the class numbered `self.classes`."""

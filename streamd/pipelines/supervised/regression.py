@@ -1,0 +1,55 @@
+"""The `regression` kind."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from streamd.engine.model import Measure
+from streamd.engine.step import Step
+from streamd.events.batch import Events
+from streamd.learn.compiled import Array, Floats, Ints
+from streamd.learn.supervised.learner import Examples, Learner
+from streamd.learn.supervised.linear import LinearRegression
+from streamd.pipelines.supervised.model import Supervised, descent
+from streamd.pipelines.supervised.quality import RegressionQuality
+from streamd.pipelines.supervised.settings import RegressionSettings
+
+LEARNERS: dict[str, Callable[[RegressionSettings], Learner]] = {
+    "linear": lambda settings: LinearRegression(**descent(settings)),
+}
+
+
+class Regression(Supervised):
+    served_width = 1
+    quality: RegressionQuality
+
+    def __init__(self, settings: RegressionSettings) -> None:
+        super().__init__(settings, lambda: LEARNERS[settings.model](settings))
+        self.quality = RegressionQuality(self.learner.capacity.rows)
+        self._set_otherwise()
+
+    def _targets(self, events: Events, path: str | None, step: Step) -> tuple[Floats, Ints | None]:
+        return (events.numbers[:, -1].copy() if path else np.full(len(events), np.nan)), None
+
+    def _fixed_target(self, value: Any) -> float:
+        return float(value)
+
+    def _serve(self, examples: Examples) -> Floats:
+        return self.learner.run(examples).reshape(-1, 1)
+
+    def _columns(self, served: Floats) -> dict[str, Array | list[Any]]:
+        return {"prediction": served[:, 0]}
+
+    def _costs(self, examples: Examples, served: Floats) -> Floats:
+        return self.quality.score(examples, served)
+
+    def _measures(self) -> dict[str, Measure]:
+        return self.quality.measures()
+
+    def _merge_quality(self, shards: Sequence[Self]) -> list[Ints]:
+        self.quality.merge([shard.quality for shard in shards])
+        return [np.empty(0, np.int64)] * len(shards)
+
+    def _name_outputs(self, weights: list[dict[str, Any]]) -> dict[str, Any]:
+        return weights[0]
