@@ -37,8 +37,8 @@ def _check_pipeline_name(name: str) -> str:
     return _check_name(name)
 
 
-class Config(Settings):
-    """A streamd config."""
+class Connection(Settings):
+    """The settings that say where topics are."""
 
     name: Annotated[str, AfterValidator(_check_name)] = "streamd"
     """The prefix of topics and consumer groups. Instances with the same name share the work."""
@@ -46,8 +46,13 @@ class Config(Settings):
     """Leave it out to run on the embedded log."""
     data_dir: Path = Path("streamd-data")
     """Where the embedded log is kept, relative to this file."""
-    http: HttpSettings = Field(default_factory=HttpSettings)
     schema_registry: RegistrySettings | None = None
+
+
+class Config(Connection):
+    """A streamd config."""
+
+    http: HttpSettings = Field(default_factory=HttpSettings)
     alertmanager: AlertmanagerSettings | None = None
     webhook: WebhookSettings | None = None
     dead_letters: DeadLetterSettings = Field(default_factory=DeadLetterSettings)
@@ -77,7 +82,16 @@ def load_config(path: Path | str) -> Config:
             if source.topic in written:
                 problem = f"it would read {source.topic}, which it also feeds, in an endless loop; read another topic"
                 raise document.fault(("pipelines", name, "topic") if role == EVENTS else ("pipelines", name), problem)
-    return _anchored(config, Path(path).parent if Path(path).is_file() else Path())
+    return _anchored(config, document.folder)
+
+
+def load_connection(path: Path) -> Connection:
+    """Reads no more of a config, which may therefore have no pipeline yet."""
+    document = Document(path)
+    return _anchored(
+        document.validate(Connection, ignoring=Config.model_fields.keys() - Connection.model_fields.keys()),
+        document.folder,
+    )
 
 
 def _anchored(settings: S, folder: Path) -> S:

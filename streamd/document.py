@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -27,7 +27,7 @@ Keys = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
 _TAG = "tag:yaml.org,2002:"
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"(\$\$\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _EXPECTED = {
     "tuple_type": "a list, such as [a, b]",
     "list_type": "a list, such as [a, b]",
@@ -47,15 +47,17 @@ _EXPECTED = {
 class Document:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.folder = path.parent if path.is_file() else Path()
+        """What the file's paths are relative to. A pipe has no folder of its own."""
         self._yaml = YAML(typ="safe", pure=True)
         self._lines: dict[Keys, int] = {}
         self._variables: dict[str, str] = {}
         self._visited = 0
         self._values = self._read(self._parse(), ())
 
-    def validate(self, model: type[M]) -> M:
+    def validate(self, model: type[M], ignoring: Collection[str] = ()) -> M:
         try:
-            return model.model_validate(self._values)
+            return model.model_validate({key: value for key, value in self._values.items() if key not in ignoring})
         except ValidationError as error:
             raise StreamdError("\n".join(self._explain(model, error.errors()))) from None
 
@@ -122,7 +124,7 @@ class Document:
         def substitute(match: re.Match[str]) -> str:
             escaped, name, default = match.groups()
             if escaped:
-                return match[0][1:]
+                return "${"
             if not os.environ.get(name) and default is not None:
                 return default
             if name not in os.environ:

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from streamd.cli import state
+from streamd.cli.check import check
+from streamd.cli.init import init
 from streamd.cli.replay import replay
 from streamd.cli.run import run
 from streamd.cli.schema import schema
@@ -17,6 +19,8 @@ from streamd.errors import StreamdError
 
 # Rich help would double the time that `--help` takes, and a pretty traceback could show a secret.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(init)
+app.command()(check)
 app.command()(run)
 app.command()(replay)
 app.command()(send)

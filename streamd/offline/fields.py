@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from streamd.engine.model import PipelineSettings
 from streamd.events.files.columns import paths_in
 from streamd.events.paths import Steps, parse_path, spell_path
 from streamd.events.schema import Schema
@@ -32,6 +33,12 @@ def absent_fields(schema: Schema, fields: Iterable[Steps]) -> dict[str, str]:
         if wanted and not known.intersection(wanted) and all(root != "key" for root, _ in routes):
             absent[path] = f"no field `{path}`{did_you_mean(path, (spell_path(*steps) for steps in fields))}"
     return absent
+
+
+def optional_fields(settings: PipelineSettings) -> set[str]:
+    """The fields that events may well lack: labels that only help, or that come from elsewhere."""
+    names = ("label", "target") if getattr(settings, "late_labels", None) else ("label",)
+    return {path for name in names if (path := getattr(settings, name, None))}
 
 
 def _leaves(event: dict[str, Any], above: Steps) -> Iterator[tuple[Steps, Any]]:

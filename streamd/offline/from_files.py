@@ -1,7 +1,7 @@
 """Feeds a replay from a file of events, and from files that stand for a pipeline's other topics."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +10,13 @@ from streamd.engine.model import EVENTS, PipelineSettings
 from streamd.errors import StreamdError
 from streamd.events.batch import Batch
 from streamd.events.decoder import Decoder
-from streamd.events.files.chunk import Chunk
 from streamd.events.files.columns import columns_for, paths_in
 from streamd.events.files.file import File, open_file
-from streamd.events.formats.json import parse_json
-from streamd.events.formats.reader import BadRecordError
+from streamd.events.formats.framing import Schemas
+from streamd.events.samples import sample_events
 from streamd.events.schema import RECORD_KEY, Schema
 from streamd.learn.compiled import Ints
-from streamd.offline.fields import SAMPLE_SIZE, values_by_field
+from streamd.offline.fields import SAMPLE_SIZE, optional_fields, values_by_field
 from streamd.offline.rejects import RejectTally
 from streamd.offline.replay import Replay
 from streamd.spelling import did_you_mean
@@ -34,12 +33,21 @@ def replay_files(replay: Replay, paths: Mapping[str, str], key: str | None = Non
             "their own; add `time: FIELD`"
         )
     with ExitStack() as stack:
-        opened = {name: _open(stack, replay, name, path, key) for name, path in paths.items()}
+        opened = {name: open_input(stack, settings, name, path, key) for name, path in paths.items()}
+        for name, (file, _) in opened.items():
+            replay.rejects[name] = RejectTally(file.unit)
+            if file.layout and file.layout.titles:
+                replay.notes.append(f"the table in {file.name} starts on line {file.layout.titles + 1}")
         file, decoder = opened.pop(EVENTS)
         others = [_Other(replay, name, *opened[name]) for name in opened]
         for chunk in file.chunks():
             if not replay.rows:
-                replay.fields = [(name,) for name in file.columns or ()] or _fields_in(chunk, decoder)
+                sample = (
+                    []
+                    if file.columns
+                    else sample_events(decoder.schema.format, chunk.records()[:SAMPLE_SIZE], Schemas())
+                )
+                replay.fields = list(values_by_field(sample)) or [(name,) for name in file.columns or ()]
             _learn_in_turn(replay, chunk.batch(decoder), others)
             lines = (
                 np.union1d(chunk.lines, [reject.offset for reject in chunk.rejects]) if chunk.rejects else chunk.lines
@@ -51,15 +59,17 @@ def replay_files(replay: Replay, paths: Mapping[str, str], key: str | None = Non
     replay.check_learned(file.name)
 
 
-def _open(stack: ExitStack, replay: Replay, name: str, path: str, key: str | None) -> tuple[File, Decoder]:
-    settings = replay.task.settings
+def open_input(
+    stack: ExitStack, settings: PipelineSettings, name: str, path: str, key: str | None = None
+) -> tuple[File, Decoder]:
+    """The file that stands for a pipeline's named input. A table must have the columns that the pipeline reads."""
     source = settings.inputs()[name]
     schema, optional = source.schema, set()
     if schema.format in ("avro", "protobuf", "arrow"):  # an export of such a topic is JSON
         schema = replace(schema, format="json")
     if name == EVENTS:
         schema = replace(schema, key=tuple(key if key and part == RECORD_KEY else part for part in schema.key))
-        optional = _optional(settings)
+        optional = optional_fields(settings)
     elif settings.time and not source.from_start:
         schema = replace(schema, time=settings.time, time_format=settings.time_format, time_required=False)
         optional = {settings.time}
@@ -68,16 +78,7 @@ def _open(stack: ExitStack, replay: Replay, name: str, path: str, key: str | Non
         raise StreamdError("`$key` is the key of a Kafka record; name the file's field that stands for it with --key")
     if file.columns is not None:
         _check_columns(file, schema, optional)
-    if file.layout and file.layout.titles:
-        replay.notes.append(f"the table in {file.name} starts on line {file.layout.titles + 1}")
-    replay.rejects[name] = RejectTally(file.unit)
     return file, Decoder(schema)
-
-
-def _optional(settings: PipelineSettings) -> set[str]:
-    """The fields that a table may well lack: labels that only help, or that come from elsewhere."""
-    names = ("label", "target") if getattr(settings, "late_labels", None) else ("label",)
-    return {path for name in names if (path := getattr(settings, name, None))}
 
 
 def _check_columns(file: File, schema: Schema, optional: set[str]) -> None:
@@ -87,14 +88,6 @@ def _check_columns(file: File, schema: Schema, optional: set[str]) -> None:
         causes = [f"{file.name} has no column `{path}`{did_you_mean(path, columns)}" for path in missing[:10]]
         listed = ", ".join(name[:40] for name in columns[:30]) + (", ..." if len(columns) > 30 else "")
         raise StreamdError("\n".join([*causes, f"its columns are: {listed}"]))
-
-
-def _fields_in(chunk: Chunk, decoder: Decoder) -> list[tuple[str, ...]]:
-    events = []
-    for record in chunk.records()[:SAMPLE_SIZE]:
-        with suppress(BadRecordError):
-            events.append(parse_json(record))
-    return list(values_by_field(event for event in events if isinstance(event, dict)))
 
 
 class _Other:

@@ -27,14 +27,16 @@ async def replay_topics(
     readers = {source.topic: (name, Decoder(source.schema)) for name, source in inputs.items()}
     replay.task.set_origin(await log.topic_id(settings.topic))
     positions, total = {p: span.start for p, span in spans.items()}, sum(end - start for start, end in spans.values())
+    main = {partition.number: partition for partition in spans if partition.topic == settings.topic}
+    active = [number for number, partition in main.items() if spans[partition].start < spans[partition].end]
     for tables in (True, False):
         topics = [source.topic for source in inputs.values() if source.from_start == tables]
         async for records in _merged(
             log, topics, {p: span for p, span in spans.items() if p.topic in topics}, positions
         ):
             name, decoder = readers[records.topic]
-            active = [p.number for p, span in spans.items() if p.topic == settings.topic and positions[p] < span.end]
             replay.learn(await registry.decode(decoder, records), name, active)
+            active = [number for number in active if positions[main[number]] < spans[main[number]].end]
             if name == EVENTS:
                 if not replay.rows:
                     sample = await registry.sample(settings.format, records.values[:SAMPLE_SIZE])

@@ -1,0 +1,114 @@
+"""What `streamd check` looks at, in the order in which it tells it."""
+
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from pydantic import ByteSize
+
+from streamd.config import Config
+from streamd.daemon.names import Names
+from streamd.daemon.stored import StoredPipeline
+from streamd.engine.task import Task
+from streamd.errors import StreamdError
+from streamd.log.connect import open_log
+from streamd.log.protocol import Log, TopicSpec
+from streamd.log.registry import Registry
+from streamd.offline.memory import capacity
+from streamd.offline.trial import try_input
+from streamd.spelling import printable
+
+
+class Checkup:
+    def __init__(self, config: Config) -> None:
+        self._config, self._names = config, Names(config.name)
+        self._outputs = self._names.shared_specs()
+        self.problems = 0
+
+    def tell(self, level: str, text: str) -> None:
+        self.problems += level == "problem"
+        print(f"{level:<8} {printable(text)}", flush=True)
+
+    async def run(self) -> None:
+        config, registry = self._config, Registry(self._config.schema_registry)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(registry.close)
+            log = await self._connect(stack)
+            if config.schema_registry:
+                with self._noting_faults():
+                    await registry.check()
+                    self.tell("ok", f"the Schema Registry at {config.schema_registry.url} answers")
+            for name in config.pipelines:
+                print(f"\n{name} ({config.pipelines[name].kind})")
+                with self._noting_faults():
+                    await self._check_pipeline(name, log, registry)
+            if log and config.kafka:
+                with self._noting_faults():
+                    self._ask_for(
+                        [spec for spec in self._outputs if (await log.partitions(spec.name) or 0) < spec.partitions]
+                    )
+
+    async def _connect(self, stack: AsyncExitStack) -> Log | None:
+        kafka, data_dir = self._config.kafka, self._config.data_dir
+        if not kafka and not any(data_dir.glob("*.sqlite")):
+            self.tell("note", f"the embedded log in {data_dir} is not there yet; `send` or `run` will make it")
+            return None
+        with self._noting_faults():
+            log = await stack.enter_async_context(open_log(kafka, data_dir))
+            await log.partitions(self._names.alerts)
+            place = f"Kafka at {','.join(kafka.bootstrap_servers)}" if kafka else f"the embedded log in {data_dir}"
+            self.tell("ok", f"connected to {place}")
+            return log
+        return None
+
+    async def _check_pipeline(self, name: str, log: Log | None, registry: Registry) -> None:
+        settings = self._config.pipelines[name]
+        task = Task(name, settings)
+        tasks = (settings.task_per_partition and log and await log.partitions(settings.topic)) or 1
+        self._outputs += self._names.specs(name, settings, tasks)
+        size, keys = capacity(task.model)
+        held = " and ".join(f"{count:,} {table}" for table, count in keys.items() if count > 1)
+        each = f" in each of {tasks} tasks" if tasks > 1 else ""
+        self.tell(
+            "ok", f"memory: up to {_spell(size)}{f' for {held}' if held else ''}{each}; a save holds a second copy"
+        )
+        if not log:
+            return
+        for role, _ in sorted(settings.inputs().items(), key=lambda pair: not pair[1].from_start):
+            with self._noting_faults():
+                for finding in await try_input(task, role, log, registry):
+                    self.tell(*finding)
+        async for _, stored in StoredPipeline(log, self._names, name, settings).latest():
+            Task(name, settings).restore(stored.state)
+            self.tell("ok", "the stored model fits this config")
+            break
+
+    def _ask_for(self, missing: list[TopicSpec]) -> None:
+        if not missing:
+            return
+        print("\nstreamd will create these topics. If it may not, ask for them:")
+        for spec in missing:
+            durable = (
+                ", cleanup.policy=delete, retention.ms=-1, retention.bytes=-1, segment.ms=600000"
+                if spec.durable
+                else ""
+            )
+            print(f"  {spec.name}: {spec.partitions} partition{'s' * (spec.partitions > 1)}{durable}")
+        print("Where the cluster has ACLs, ask for:")
+        inputs = {source.topic for settings in self._config.pipelines.values() for source in settings.inputs().values()}
+        for topic in sorted(inputs):
+            print(f"  topic {topic}: Read, Describe")
+        print(
+            f"  topics prefixed {self._names.name}.: Read, Write, Describe, DescribeConfigs, Delete (to trim snapshots)"
+        )
+        print(f"  groups prefixed {self._names.name}.: Read, Describe")
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except StreamdError as error:
+            self.tell("problem", str(error))
+
+
+def _spell(size: int) -> str:
+    return ByteSize(size).human_readable(separator=" ")

@@ -1,0 +1,50 @@
+"""Tries a pipeline on a sample of one of its topics."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from streamd.engine.model import EVENTS
+from streamd.engine.task import Task, complete
+from streamd.events.decoder import Decoder
+from streamd.log.protocol import Log
+from streamd.log.registry import Registry
+from streamd.offline.fields import SAMPLE_SIZE, absent_fields, optional_fields, values_by_field
+from streamd.offline.rejects import RejectTally
+from streamd.offline.topics import latest
+
+_REASONS_SHOWN = 5
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "problem"]
+    text: str
+
+
+async def try_input(task: Task, name: str, log: Log, registry: Registry) -> list[Finding]:
+    """How a throwaway task takes the newest records of its named input."""
+    topic, schema, _ = task.settings.inputs()[name]
+    if not (sample := await latest(log, topic, SAMPLE_SIZE)):
+        return [Finding("note", f"topic {topic} is empty")]
+    decoder, rejects, accepted, skipped = Decoder(schema), RejectTally(None), 0, 0
+    for records in sample:
+        batch = await registry.decode(decoder, records)
+        step = complete(task.apply(batch, name))
+        rejects.add(step.rejects)
+        accepted += len(batch.events) - (len(step.rejects) - len(batch.rejects)) - step.skipped
+        skipped += batch.skipped + step.skipped
+    rejected = sum(group.count for group in rejects.groups())
+    total = accepted + skipped + rejected
+    events = await registry.sample(schema.format, [value for records in sample for value in records.values])
+    optional = optional_fields(task.settings) if name == EVENTS else set()
+
+    def findings() -> Iterator[Finding]:
+        passed = f", {skipped:,} skipped by `where` or `weights`" if skipped else ""
+        failing = rejected > accepted or (skipped and not accepted)
+        yield Finding(
+            "problem" if failing else "ok", f"topic {topic}: {accepted:,} of {total:,} sampled events accepted{passed}"
+        )
+        yield from (Finding("note", str(group)) for group in rejects.groups()[:_REASONS_SHOWN])
+        for path, message in absent_fields(schema, values_by_field(events)).items() if events else ():
+            yield Finding("note" if path in optional else "problem", message)
+
+    return list(findings())

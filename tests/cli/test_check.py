@@ -1,0 +1,61 @@
+import json
+import re
+import uuid
+from pathlib import Path
+
+import pytest
+
+HOSTS = {"kind": "anomaly", "key": "host", "features": ["cpu.pct"]}
+
+
+@pytest.fixture
+def rows(streamd):
+    events = [{"host": "a", "cpu": {"pct": n if n % 10 else "abc"}} for n in range(100)]
+    Path("m.jsonl").write_text("\n".join(map(json.dumps, events)))
+
+
+def test_a_config_alone_is_checked_and_nothing_is_made(streamd, configure):
+    configure(**HOSTS, memory="64MiB")
+    ran = streamd("check", "c.yaml")
+    assert ran.code == 0
+    assert 48 < float(re.search(r"memory: up to ([\d.]+) MiB for [\d,]+ keys", ran.out)[1]) < 70
+    assert list(Path().iterdir()) == [Path("c.yaml")]
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "message"),
+    [
+        ({}, 0, "90 of 100 sampled events accepted\nnote     10 × `cpu.pct` is not a finite number"),
+        ({"features": ["cpu_pct"]}, 1, "problem  no field `cpu_pct`; did you mean `cpu.pct`?"),
+        ({"features": ["cpu.pct", "disk"]}, 1, "problem  no field `disk`\n"),
+        ({"where": {"host": "b"}}, 1, "0 of 100 sampled events accepted, 100 skipped"),
+        ({"topic": "other"}, 1, "problem  there is no topic other"),
+    ],
+)
+def test_a_sample_is_tried(streamd, configure, rows, change, code, message):
+    configure(**HOSTS | change)
+    streamd("send", "c.yaml", "in", "m.jsonl")
+    ran = streamd("check", "c.yaml")
+    assert message in ran.out
+    assert ran.code == code
+
+
+def test_a_change_that_the_stored_model_would_refuse_is_a_problem(streamd, configure, rows):
+    configure(**HOSTS)
+    streamd("send", "c.yaml", "in", "m.jsonl")
+    streamd("replay", "c.yaml", "m.jsonl", "--save-state", "p.state")
+    streamd("state", "import", "c.yaml", "p", "p.state", "--yes")
+    assert "the stored model fits" in streamd("check", "c.yaml").out
+    configure(**HOSTS | {"key": []})
+    ran = streamd("check", "c.yaml")
+    assert (ran.code, "`key` changed" in ran.out) == (1, True)
+
+
+def test_on_kafka_it_lists_the_topics_to_ask_for_and_creates_none(streamd, configure, rows, kafka):
+    name = uuid.uuid4().hex
+    configure({"name": name, "kafka": {"bootstrap_servers": kafka}}, topic=f"in-{name}", **HOSTS)
+    streamd("send", "c.yaml", f"in-{name}", "m.jsonl")
+    first, second = streamd("check", "c.yaml"), streamd("check", "c.yaml")
+    assert (first.code, first) == (0, second)
+    assert f"{name}.p.state: 1 partition, cleanup.policy=delete, retention.ms=-1" in second.out
+    assert f"topic in-{name}: Read, Describe" in second.out
