@@ -55,7 +55,7 @@ class KMeans:
 
     def predict(self, x: ArrayLike) -> Ints:
         """The nearest centre to each row."""
-        return self.transform(x).argmin(axis=1)
+        return np.asarray(self.transform(x).argmin(axis=1))
 
     def transform(self, x: ArrayLike) -> Floats:
         """(n, k): the distance from each row to each centre."""
@@ -168,7 +168,7 @@ def _settle(columns: Floats, centres: Floats, labels: Ints, iterations: int, tol
         for i in range(rows):
             cost += nearest[i]
         if iterations <= 0 or not before - cost > tolerance * cost:
-            return cost / rows
+            return float(cost / rows)
         before, iterations = cost, iterations - 1
 
         sums = np.zeros((len(centres), features + 1))

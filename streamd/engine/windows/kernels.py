@@ -74,7 +74,7 @@ def _cell(pool: Pool, row: int, window: int) -> int:
     cells[cell, SERIAL], cells[cell, WINDOW], cells[cell, ROW], cells[cell, EVENTS] = serial, window, row, 0
     for source in range(statistics.shape[1]):
         statistics[cell, source, COUNT] = statistics[cell, source, SUM] = 0.0
-    return cell
+    return int(cell)
 
 
 @compiled

@@ -1,0 +1,62 @@
+"""Follows the alerts topic from its beginning, through outages, retention, new partitions and being made again."""
+
+from collections.abc import AsyncIterator
+
+from streamd.errors import UnavailableError
+from streamd.log.protocol import Bounds, Fetched, Log, OutOfRangeError, Partition, Reader
+
+_PATIENCE = 30
+"""Seconds to wait for a record that is known to be there."""
+
+
+class Follower:
+    """After an `UnavailableError`, call `close`; after a `survey`, reading goes on from where it was."""
+
+    def __init__(self, log: Log, topic: str) -> None:
+        self._log, self._topic = log, topic
+        self._reader: Reader | None = None
+        self.topic_id: str | None = None
+        self.positions: dict[Partition, int] = {}
+
+    async def survey(self) -> dict[Partition, Bounds]:
+        """Take a fresh look at the topic, and be ready to read all of it."""
+        if not (count := await self._log.partitions(self._topic)):
+            raise UnavailableError(f"the topic {self._topic} does not exist")
+        topic_id = await self._log.topic_id(self._topic)
+        bounds = await self._log.bounds([Partition(self._topic, number) for number in range(count)])
+        known = self.positions if topic_id == self.topic_id else {}
+        positions = {p: known[p] if start <= known.get(p, -1) <= end else start for p, (start, end) in bounds.items()}
+        if self._reader is None or positions != self.positions:
+            self._reader = self._reader or await self._log.reader()
+            self._reader.seek(positions)
+        self.topic_id, self.positions = topic_id, positions
+        return bounds
+
+    async def read(self, timeout: float) -> AsyncIterator[Fetched]:
+        """What has arrived. It counts as read once the caller asks for more."""
+        assert self._reader
+        try:
+            arrived = await self._reader.read(timeout)
+        except OutOfRangeError as error:
+            raise UnavailableError(str(error)) from None
+        for fetched in arrived:
+            yield fetched
+            self.positions[fetched.partition] = fetched.position
+
+    async def to_end(self, bounds: dict[Partition, Bounds]) -> AsyncIterator[Fetched]:
+        waited = 0
+        while not self.has_reached(bounds):
+            waited += 1
+            async for fetched in self.read(1):
+                waited = 0
+                yield fetched
+            if waited == _PATIENCE:
+                raise UnavailableError(f"{self._topic} has records that cannot be read")
+
+    def has_reached(self, bounds: dict[Partition, Bounds]) -> bool:
+        return all(self.positions.get(partition, span.end) >= span.end for partition, span in bounds.items())
+
+    async def close(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            await reader.close()
