@@ -21,7 +21,6 @@ VERSION = "4.4.0"
 _JARS = [
     ("org.apache.kafka", "kafka_2.13", VERSION),
     ("org.slf4j", "slf4j-simple", "1.7.36"),
-    ("org.bitbucket.b_c", "jose4j", "0.9.6"),  # The broker checks OAuth tokens with it.
 ]
 QUICK_START = ("-Xmx400m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 FULL_SPEED = ("-Xmx1g",)

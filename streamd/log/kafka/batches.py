@@ -96,7 +96,7 @@ class Unpacker:
         gapless = length and offsets[-1] - offsets[0] + 1 == length
         try:
             times = np.fromiter(stamps, np.int64, length)
-        except TypeError:  # A producer may leave the timestamp out.
+        except TypeError:  # A record may have no timestamp: None in the oldest format, and -1 in the others.
             times = np.array([stamp or NO_TIME for stamp in stamps], np.int64)
         return Records(
             self._partition.topic,
@@ -104,5 +104,5 @@ class Unpacker:
             keys,
             np.full(length, self._partition.number, np.int64),
             np.arange(offsets[0], offsets[0] + length) if gapless else np.array(offsets, np.int64),
-            times,
+            np.maximum(times, NO_TIME),
         )
