@@ -12,6 +12,8 @@ from streamd.learn.tables import finite_table
 TOLERANCE = 1e-4
 """A start has settled once a round lowers the cost by less than this share."""
 
+_NOISE = 0.03  # a fall in log cost that a luckier start alone may bring
+_LOYALTY = 1.3
 _MODULUS = 2**31 - 1  # of Lehmer's generator, whose whole state is one integer
 
 
@@ -65,10 +67,11 @@ class KMeans:
         return np.stack([np.linalg.norm(points - centre, axis=1) for centre in self.centres], axis=1)
 
 
-def elbow(costs: Sequence[float]) -> int:
+def elbow(costs: Sequence[float], current: int = 0) -> int:
     """The k at which the curve bends most, given the costs of k = 1, 2, 3 …; the last k cannot be chosen.
 
-    The bend is the fall in log cost on reaching k, over the largest fall that any further centre brings.
+    The bend is the fall in log cost on reaching k, over the largest fall that any further centre brings. The
+    `current` k is kept unless another bends clearly more, so that the choice does not flicker on a smooth curve.
     """
     floor = 1e-12 * costs[0] or 1.0
     logs = np.log(np.maximum(np.minimum.accumulate(costs), floor))
@@ -76,7 +79,10 @@ def elbow(costs: Sequence[float]) -> int:
     if len(falls) < 2 or not falls.any():
         return 1
     later = np.maximum.accumulate(falls[::-1])[::-1]
-    return int(np.argmax(falls[:-1] / (later[1:] + 0.01))) + 2
+    bends = falls[:-1] / (later[1:] + _NOISE)
+    if 0 <= current - 2 < len(bends):
+        bends[current - 2] *= _LOYALTY
+    return int(np.argmax(bends)) + 2
 
 
 @compiled

@@ -47,7 +47,9 @@ class ClusteringSettings(PipelineSettings):
         return int(value) if counted else value
 
     def build(self) -> Model:
-        raise NotImplementedError
+        from streamd.pipelines.clustering.model import ClusteringModel
+
+        return ClusteringModel(self)
 
     def inputs(self) -> dict[str, Input]:
         return {EVENTS: Input(self.topic, self.schema_for_events(numbers=self.features, required=(self.features,)))}

@@ -1,0 +1,113 @@
+"""One refit: clean the sample, PCA, k-means, and numbers that carry on from the last refit."""
+
+from itertools import count
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from streamd.learn.compiled import Array, Floats, Ints
+from streamd.learn.kmeans import KMeans, elbow
+from streamd.learn.pca import PCA
+from streamd.pipelines.clustering.segments import Segments
+
+MOST_AUTOMATIC = 12
+"""The most clusters that the elbow chooses."""
+POINTS = 500
+_ELBOW_ROWS = 1024
+_DONORS = 256
+
+
+def refit(sample: Floats, clusters: int | None, variance: float, last: Segments | None) -> Segments | str:
+    """New segments, or why there can be none. With no `clusters`, the elbow chooses."""
+    if len(sample) < (needed := max(clusters or 0, 2)):
+        return f"a refit needs at least {needed} events, and there are {len(sample)}"
+    known = ~np.isnan(sample).all(axis=0)
+    table = _fill_gaps(_without_absurd_values(np.where(known, sample, 0.0)))
+    if (table == table[0]).all():
+        return f"the {len(sample):,} sampled events are all alike"
+
+    pca = PCA(variance).fit(table)
+    if last:
+        shared = min(len(pca.components), len(last.components))
+        pca.components[:shared][(pca.components[:shared] * last.components[:shared]).sum(axis=1) < 0] *= -1
+    projection = pca.transform(table)
+    curve = [] if clusters else _cost_curve(_some(projection, _ELBOW_ROWS))
+    best = KMeans(clusters or elbow(curve, len(last.numbers) if last else 0)).fit(projection)
+    if last and len(last.numbers) == best.clusters:
+        # Where two partitions are about as good, keep to the last one.
+        centres = np.where(np.isnan(last.mean), pca.mean, last.centres * last.scale + last.mean)
+        carried_on = KMeans(best.clusters, centres=pca.transform(centres), iterations=10).fit(projection)
+        best = carried_on if carried_on.cost < 1.02 * best.cost else best
+
+    used, labels, sizes = np.unique(best.labels, return_inverse=True, return_counts=True)
+    numbers = _number(labels, sizes, last.place(table).cluster if last else None)
+    order = np.argsort(numbers)
+    plane = np.pad(projection[:, :2], ((0, 0), (0, max(2 - projection.shape[1], 0))))
+    return Segments(
+        mean=np.where(known, pca.mean, np.nan),
+        scale=pca.scale,
+        components=pca.components,
+        explained=pca.explained[: len(pca.components)],
+        centres=best.centres[used[order]] @ pca.components,
+        numbers=numbers[order],
+        sizes=sizes[order],
+        elbow=np.array(curve, np.float64),
+        points=_some(np.column_stack([plane, numbers[labels]]), POINTS),
+    )
+
+
+def _some(rows: Array, most: int) -> Array:
+    """Scattered rows. Every nth would miss most hosts of a stream in which they take turns."""
+    return rows[np.argsort(np.arange(len(rows)) ** 2 * 0.6180339887498949 % 1)[:most]]
+
+
+def _without_absurd_values(table: Floats) -> Floats:
+    """A value far outside the middle 99% of its feature becomes missing: it would flatten the rest to one point."""
+    ordered, present = np.sort(table, axis=0), (~np.isnan(table)).sum(axis=0)
+    trimmed = np.where(present < 8, 0, np.maximum(present // 200, 1))
+    low, high = np.take_along_axis(ordered, np.stack([trimmed, present - 1 - trimmed]), axis=0)
+    return np.where((table < low - (high - low)) | (table > high + (high - low)), np.nan, table)
+
+
+def _fill_gaps(table: Floats) -> Floats:
+    """Take each missing value from a similar row. Filling in the mean would make a false cluster there."""
+    gaps = np.isnan(table)
+    if not gaps.any():
+        return table
+    low, high = np.nanmin(table, axis=0), np.nanmax(table, axis=0)
+    scaled = np.nan_to_num((table - low) / np.where(high > low, high - low, 1.0))
+    needy, donors = np.flatnonzero(gaps.any(axis=1)), _some(np.arange(len(table)), _DONORS)
+    has, offers = 1.0 - gaps[needy], 1.0 - gaps[donors]
+    # The mean squared difference over the features that both rows have, which counts as 1 if there are none.
+    squares = scaled[needy] ** 2 @ offers.T + has @ scaled[donors].T ** 2 - 2 * scaled[needy] @ scaled[donors].T
+    unlike = (squares + 0.01) / (has @ offers.T + 0.01)
+
+    filled = table.copy()
+    for feature in np.flatnonzero(gaps.any(axis=0)):
+        lacking, able = gaps[needy, feature], ~gaps[donors, feature]
+        if able.any():
+            filled[needy[lacking], feature] = table[donors[able], feature][unlike[lacking][:, able].argmin(axis=1)]
+        else:
+            filled[needy[lacking], feature] = np.nanmedian(table[:, feature])
+    return filled
+
+
+def _cost_curve(projection: Floats) -> list[float]:
+    """Few rows are given few clusters, since with a handful each, chance makes bends of its own."""
+    most = min(MOST_AUTOMATIC + 2, max(len(projection) // 8, 3), len(projection))
+    return [KMeans(k, starts=2, iterations=10).fit(projection).cost for k in range(1, most + 1)]
+
+
+def _number(labels: Ints, sizes: Ints, before: Ints | None) -> Ints:
+    """A number for each cluster, such that as many rows as possible keep theirs. New ones take the least unused."""
+    numbers = np.full(len(sizes), -1)
+    if before is not None:
+        shared = np.zeros((len(sizes), before.max() + 1))
+        np.add.at(shared, (labels, before), 1)
+        matched, old = linear_sum_assignment(shared, maximize=True)
+        numbers[matched] = old
+    unused = (number for number in count() if number not in numbers)
+    for cluster in np.argsort(-sizes, kind="stable"):
+        if numbers[cluster] < 0:
+            numbers[cluster] = next(unused)
+    return numbers

@@ -1,0 +1,49 @@
+"""The bounded sample that refits learn from."""
+
+import numpy as np
+
+from streamd.events.texts import mix
+from streamd.learn.compiled import Floats, compiled
+from streamd.learn.state import Stateful
+
+
+class Sample(Stateful):
+    """A reservoir in which the past counts for less after each refit.
+
+    So a refit sees events from the whole of its interval, however long that is, and older ones fade away. While
+    intervals are shorter than the reservoir, it simply holds the latest events.
+    """
+
+    per_row = ("rows",)
+    saved = ("events", "weight")
+
+    def __init__(self, capacity: int, features: int) -> None:
+        self.rows: Floats = np.zeros((capacity, features))
+        self.events = 0
+        self.weight = 0
+        """How many events the reservoir stands for."""
+
+    def add(self, numbers: Floats) -> None:
+        self.rows_used = _add(self.rows, self.rows_used, self.events, self.weight, numbers)
+        self.events += len(numbers)
+        self.weight += len(numbers)
+
+    def draw(self) -> Floats:
+        """A copy of the rows, for a refit."""
+        self.weight //= 8
+        return self.rows[: self.rows_used].copy()
+
+
+@compiled
+def _add(rows: Floats, used: int, events: int, weight: int, numbers: Floats) -> int:
+    for i in range(len(numbers)):
+        if used < len(rows):
+            slot, used = used, used + 1
+        elif weight + i < len(rows):
+            slot = (events + i) % len(rows)
+        else:
+            slot = int(np.int64(mix(np.uint64(events + i)) >> np.uint64(1))) % (weight + i + 1)
+        if slot < len(rows):
+            for j in range(rows.shape[1]):
+                rows[slot, j] = numbers[i, j]
+    return used
