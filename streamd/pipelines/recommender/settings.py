@@ -10,6 +10,7 @@ from streamd.settings import Settings
 
 CATALOGUE = "catalogue"
 """The name of the catalogue's input."""
+LONGEST_LIST = 1000
 
 
 class CatalogueSettings(Settings):
