@@ -4,7 +4,7 @@
 
 z is the standardised features, and θ₀ is not regularised. A step that would overshoot its own batch is cut short, so
 no rate diverges. Several schedules run side by side, in lanes, and the one with the least recent loss serves. Each
-token's weight follows the schedule by its own count, and is updated at once.
+token's weight is updated at once, and has a t of its own: its events, each counted by how much it could tell.
 """
 
 import math
@@ -46,7 +46,7 @@ class Linear(Estimator):
         return self.classes if self.classes > 2 else 1
 
     def parameters(self, row: int) -> dict[str, Any]:
-        schedule = self.schedules[self._lanes[0, row, _LOSS].argmin()]
+        schedule, _ = self.schedules[self._lanes[0, row, _LOSS].argmin()]
         return {"learning_rate": schedule.rate(int(self._events[0, row]) // self.batch_size)}
 
     def raw_weights(self, row: int) -> Floats | None:
@@ -81,7 +81,7 @@ class Linear(Estimator):
         weights /= np.maximum(events, 1)[:, None]
         weights[:, 0] += weights[:, 1:] @ self._term_moments[0, :, MEAN] - origin
         weights[:, 1:] *= self._term_moments[0, :, SIGMA]
-        token_weights /= np.maximum(token_events, 1)
+        token_weights /= np.maximum(token_events, 1e-30)
         self._weights[used, 0] = weights[used, :, None] / (unit or 1)
         self._token_weights[used, : size[1], :LANES] = token_weights[used, :, None] / (unit or 1)
         self._token_weights[used, : size[1], LANES] = token_events[used]
@@ -89,10 +89,9 @@ class Linear(Estimator):
         self._lanes[used, 0] = max(shards, key=lambda shard: int(shard.learner.learned[0])).learner._lanes[0, 0]
 
     def _allocate(self) -> None:
-        width = 1 + self.terms + (10 if self.capacity.tokens else 0)
-        raced = race(width, curvature=1 if self._cost == _SQUARED else 1 / 4)
-        self.schedules = (Schedule(*self.learning_rate),) * LANES if self.learning_rate else raced
-        self._rates = np.array(self.schedules, np.float64)
+        raced = race(1 + self.terms, curvature=1 if self._cost == _SQUARED else 1 / 4)
+        self.schedules = [(Schedule(*self.learning_rate),) * 2] * LANES if self.learning_rate else raced
+        self._rates, self._token_rates = np.array(self.schedules, np.float64).transpose(1, 0, 2).copy()
         self._weights = self._table("weights", Axis.CLASS, Axis.ROW, 1 + self.terms, LANES)
         self._gradients = self._table("gradients", Axis.CLASS, Axis.ROW, 1 + self.terms, LANES)
         self._lanes = self._table("lanes", Axis.CLASS, Axis.ROW, 4, LANES)
@@ -102,7 +101,7 @@ class Linear(Estimator):
     def _descend(self, design: Design, targets: Floats, columns: int) -> Floats:
         outputs = np.empty((len(targets), columns))
         tables = self._weights, self._gradients, self._lanes, self._events, self._token_weights
-        options = self._cost, self._rates, self.batch_size, self.l2, self.outputs
+        options = self._cost, self._rates, self._token_rates, self.batch_size, self.l2, self.outputs
         _descend(*tables, *options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs)
         return outputs
 
@@ -167,6 +166,7 @@ def _descend(
     token_weights: NDArray[np.float32],
     cost: int,
     rates: Floats,
+    token_rates: Floats,
     batch_size: int,
     l2: float,
     outputs: int,
@@ -232,8 +232,12 @@ def _descend(
             # 3. Update the tokens, which share with the numbers the one step that would fit this event.
             if slots.shape[1]:
                 _update_tokens(
-                    token_weights[out], slots[i], lanes[out, row], rates, l2, norm, errors, curvatures, steps
+                    token_weights[out], slots[i], lanes[out, row], token_rates, l2, norm, errors, curvatures, steps
                 )
+                evidence = 4 * curvatures[leader] if cost == _LOGISTIC else 1.0
+                for k in range(slots.shape[1]):
+                    if slots[i, k] >= 0:
+                        token_weights[out, slots[i, k], LANES] += evidence
 
             # 4. Add to the batch's gradient, and take the step once the batch is full.
             for j in range(width):
@@ -278,9 +282,6 @@ def _update_tokens(
                 step = share * max(floor, c1 / (weights[slot, LANES] + c2))
                 weights[slot, lane] -= step * errors[lane] + min(step * l2, 1.0) * weights[slot, lane]
         lanes[_CURVATURE, lane] += curvatures[lane] * reach / steps[lane]
-    for slot in slots:
-        if slot >= 0:
-            weights[slot, LANES] += 1
 
 
 @compiled

@@ -16,6 +16,8 @@ FENCE = 20.0
 PROOF = 30
 """How many values show a column's spread, if they are not all the same."""
 LARGEST = 1e300
+LARGEST_SQUARED = 1e140
+"""The most that a value counts for, in a model that sums squares."""
 
 COUNT, MEAN, SIGMA, _INNER_MEAN, _INNER_SIGMA, _LEAST, _GREATEST = range(7)
 FIELDS = 7

@@ -16,15 +16,19 @@ class Schedule(NamedTuple):
         return max(self.floor, self.c1 / (updates + self.c2))
 
 
-def race(width: int, curvature: float) -> tuple[Schedule, ...]:
-    """Schedules for `width` standardised weights, under a cost that bends by at most `curvature`."""
+def race(width: int, curvature: float) -> list[tuple[Schedule, Schedule]]:
+    """Each lane's schedules, for `width` standardised weights and for tokens, if the cost bends by `curvature`."""
     unit = 1 / curvature
-    return (
-        Schedule(2 * unit, 7 * width, 1e-4),  # a faint signal in much noise: little more than an average
-        Schedule(20, 2 * width, 1e-3 * unit),  # a steady signal, in features that are alike
-        Schedule(30 * unit, 10, 0.015 * unit),  # a signal that drifts
-        Schedule(50 * unit, 10, 0.2 * unit),  # one that changes from hour to hour
-    )
+    return [
+        # A faint signal in much noise: little more than an average.
+        (Schedule(2 * unit, 7 * width, 1e-4), Schedule(1.5 * unit, 30 * unit, 1e-4)),
+        # A steady signal, in features that are alike.
+        (Schedule(20, 2 * width, 1e-3 * unit), Schedule(1.5 * unit, 4 * unit, 1e-3 * unit)),
+        # A signal that drifts.
+        (Schedule(30 * unit, 10, 0.015 * unit), Schedule(4 * unit, 4 * unit, 0.02 * unit)),
+        # One that changes from hour to hour.
+        (Schedule(50 * unit, 10, 0.2 * unit), Schedule(10 * unit, 5, 0.2 * unit)),
+    ]
 
 
 @compiled

@@ -15,9 +15,11 @@ from streamd.events.batch import Events
 from streamd.events.texts import Hashes, hashes, present
 from streamd.learn.compiled import Array, Flags, Floats, Ints, compiled
 from streamd.learn.state import State
+from streamd.learn.supervised.bayes import NaiveBayes
 from streamd.learn.supervised.estimators import MAX_CLASSES
 from streamd.learn.supervised.learner import Examples, Learner
 from streamd.learn.supervised.linear import LogisticRegression, Perceptron
+from streamd.learn.supervised.network import NetworkClassifier
 from streamd.pipelines.supervised.model import Supervised, descent
 from streamd.pipelines.supervised.quality import CHANCE, PREDICTION, PROBABILITY, SCORE, ClassificationQuality
 from streamd.pipelines.supervised.settings import ClassificationSettings
@@ -25,6 +27,8 @@ from streamd.pipelines.supervised.settings import ClassificationSettings
 LEARNERS: dict[str, Callable[[ClassificationSettings], Learner]] = {
     "logistic": lambda settings: LogisticRegression(**descent(settings)),
     "perceptron": lambda settings: Perceptron(**descent(settings)),
+    "naive_bayes": lambda settings: NaiveBayes(settings.words),
+    "network": lambda settings: NetworkClassifier(settings.hidden, **descent(settings)),
 }
 
 MAX_CLASSES_PER_KEY = 10

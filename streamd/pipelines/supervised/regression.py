@@ -9,14 +9,20 @@ from streamd.engine.model import Measure
 from streamd.engine.step import Step
 from streamd.events.batch import Events
 from streamd.learn.compiled import Array, Floats, Ints
+from streamd.learn.supervised.exact import ExactRegression
 from streamd.learn.supervised.learner import Examples, Learner
 from streamd.learn.supervised.linear import LinearRegression
+from streamd.learn.supervised.local import LocalRegression
+from streamd.learn.supervised.network import NetworkRegressor
 from streamd.pipelines.supervised.model import Supervised, descent
 from streamd.pipelines.supervised.quality import RegressionQuality
 from streamd.pipelines.supervised.settings import RegressionSettings
 
 LEARNERS: dict[str, Callable[[RegressionSettings], Learner]] = {
     "linear": lambda settings: LinearRegression(**descent(settings)),
+    "exact": lambda settings: ExactRegression(settings.l2, settings.degree),
+    "local": lambda settings: LocalRegression(settings.history, settings.bandwidth, settings.l2, settings.degree),
+    "network": lambda settings: NetworkRegressor(settings.hidden, **descent(settings)),
 }
 
 
