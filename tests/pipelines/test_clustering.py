@@ -142,9 +142,9 @@ def test_a_refit_with_nothing_to_find_is_skipped_with_a_reason(rows, reason):
 
 
 def test_the_last_model_stays_when_a_refit_is_skipped():
-    run, same = harness(refit_every=64, memory="1kB"), [{"a": 1, "b": 2, "c": 3}]
+    run, same = harness(refit_every=32, memory="1kB"), [{"a": 1, "b": 2, "c": 3}]
     run.feed(blobs(64)[0])
-    run.feed(same * 64 * 5)
+    run.feed(same * 64)
     assert "all alike" in run.query("clusters")["refit_skipped"]
     assert run.predict(same)[0]["cluster"] is not None
 
@@ -165,6 +165,9 @@ def test_the_clusters_query_speaks_in_the_users_units():
     assert sum(answer["explained_variance"]) >= 0.99
     assert answer["elbow"][2]["cost"] < answer["elbow"][1]["cost"] / 10
     assert len(answer["points"]) == 500
+    for cluster in answer["clusters"]:
+        own = [(point["x"], point["y"]) for point in answer["points"] if point["cluster"] == cluster["cluster"]]
+        assert np.mean(own, axis=0) == pytest.approx([cluster["x"], cluster["y"]], abs=0.05)
     assert {point["cluster"] for point in answer["points"]} == {0, 1, 2}
 
 

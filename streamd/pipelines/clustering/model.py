@@ -14,7 +14,7 @@ from streamd.learn.compiled import Floats, Ints, compiled
 from streamd.learn.state import State
 from streamd.pipelines.clustering.refit import refit
 from streamd.pipelines.clustering.sample import Sample
-from streamd.pipelines.clustering.segments import Placed, Segments
+from streamd.pipelines.clustering.segments import Placed, Segments, on_plane
 from streamd.pipelines.clustering.settings import ClusteringSettings
 from streamd.settings import parse_duration
 
@@ -86,16 +86,13 @@ class ClusteringModel(Model):
         if found is None:
             return answer | {"clusters": [], "elbow": [], "explained_variance": [], "points": []}
         centres = np.where(np.isnan(found.mean), np.array(None), found.centres * found.scale + found.mean).tolist()
-        total = int(found.sizes.sum())
+        places, shares = on_plane(found.centres @ found.components.T).tolist(), found.sizes / found.sizes.sum()
+        clusters = zip(found.numbers.tolist(), found.sizes.tolist(), shares.tolist(), places, centres, strict=True)
         return answer | {
             "clusters": [
-                {
-                    "cluster": number,
-                    "size": size,
-                    "share": size / total,
-                    "centre": dict(zip(features, centre, strict=True)),
-                }
-                for number, size, centre in zip(found.numbers.tolist(), found.sizes.tolist(), centres, strict=True)
+                {"cluster": number, "size": size, "share": share, "x": x, "y": y}
+                | {"centre": dict(zip(features, centre, strict=True))}
+                for number, size, share, (x, y), centre in clusters
             ],
             "elbow": [{"clusters": k, "cost": cost} for k, cost in enumerate(found.elbow.tolist(), 1)],
             "explained_variance": found.explained.tolist(),

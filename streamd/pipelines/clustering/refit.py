@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from streamd.learn.compiled import Array, Floats, Ints
 from streamd.learn.kmeans import KMeans, elbow
 from streamd.learn.pca import PCA
-from streamd.pipelines.clustering.segments import Segments
+from streamd.pipelines.clustering.segments import Segments, on_plane
 
 MOST_AUTOMATIC = 12
 """The most clusters that the elbow chooses."""
@@ -42,7 +42,6 @@ def refit(sample: Floats, clusters: int | None, variance: float, last: Segments 
     used, labels, sizes = np.unique(best.labels, return_inverse=True, return_counts=True)
     numbers = _number(labels, sizes, last.place(table).cluster if last else None)
     order = np.argsort(numbers)
-    plane = np.pad(projection[:, :2], ((0, 0), (0, max(2 - projection.shape[1], 0))))
     return Segments(
         mean=np.where(known, pca.mean, np.nan),
         scale=pca.scale,
@@ -52,7 +51,7 @@ def refit(sample: Floats, clusters: int | None, variance: float, last: Segments 
         numbers=numbers[order],
         sizes=sizes[order],
         elbow=np.array(curve, np.float64),
-        points=_some(np.column_stack([plane, numbers[labels]]), POINTS),
+        points=_some(np.column_stack([on_plane(projection), numbers[labels]]), POINTS),
     )
 
 
@@ -94,7 +93,7 @@ def _fill_gaps(table: Floats) -> Floats:
 
 def _cost_curve(projection: Floats) -> list[float]:
     """Few rows are given few clusters, since with a handful each, chance makes bends of its own."""
-    most = min(MOST_AUTOMATIC + 2, max(len(projection) // 8, 3), len(projection))
+    most = min(MOST_AUTOMATIC + 1, max(len(projection) // 8, 3), len(projection))
     return [KMeans(k, starts=2, iterations=10).fit(projection).cost for k in range(1, most + 1)]
 
 

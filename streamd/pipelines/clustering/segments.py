@@ -47,6 +47,11 @@ class Segments(NamedTuple):
         return placed
 
 
+def on_plane(projection: Floats) -> Floats:
+    """The first two components, for drawing; the second is 0 if there is only one."""
+    return np.pad(projection, ((0, 0), (0, 1)))[:, :2]
+
+
 @compiled
 def _place(
     numbers: Floats,
