@@ -15,6 +15,8 @@ from streamd.learn.state import Stateful
 
 PATIENCE = 90_000
 """Milliseconds for which events must go on after a leap: longer than a host's burst, or the wait for the next host."""
+QUIET = 10 * PATIENCE
+"""For how long nothing must be heard before a leap is believed on no further evidence."""
 WITNESSES = 16
 """How many events must follow a leap, unless they go on for as long as it was."""
 OBJECTION = 3
@@ -70,7 +72,7 @@ class Clock(Stateful):
         for line in known:
             # One that set out with the others has merely gone on for longer. Any other may have a wrong clock.
             together = line[_SINCE] - task[_SINCE] <= _ordinary(line, self._slack)
-            if together or self.idle >= min(line[_TIME] - task[_TIME], max(PATIENCE, 2 * task[_USUAL_STEP])):
+            if together or self.idle >= min(line[_TIME] - task[_TIME], max(QUIET, 2 * task[_USUAL_STEP])):
                 task[_TIME] = max(task[_TIME], line[_TIME])
         self.watermark = max(self.watermark, int(task[_TIME]) + self.idle - self._grace)
 
@@ -81,7 +83,7 @@ class Clock(Stateful):
         if line[_TIME] == self.watermark == NO_TIME:
             borne_out = lasted >= self._grace
         else:
-            borne_out = line[_VOTES] >= WITNESSES and lasted >= max(PATIENCE, 2 * line[_USUAL_STEP])
+            borne_out = line[_VOTES] >= WITNESSES and lasted >= max(QUIET, 2 * line[_USUAL_STEP])
         if line[_VOTES] and (borne_out or line[_LEAST] - now <= self._slack):
             _land(line, line[_MOST], self._slack)
         if line[_TIME] != NO_TIME and line[_PREVIOUS] - now <= _ordinary(line, self._slack):

@@ -48,6 +48,17 @@ def test_a_host_with_a_wrong_clock_is_outvoted(error, layout, burst):
     assert believed(clock) > now - GRACE
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_wrong_clock_is_outvoted_by_hosts_that_report_every_five_minutes(apart):
+    clock = Clock(GRACE)
+    for now in range(0, 2 * HOUR, 5 * MINUTE):
+        for host in range(4):
+            marks(np.full(30, now + YEAR * (host == 3)), clock, range(4 * apart), partitions=host * apart)
+        for _ in range(30):
+            clock.tick(10 * SECOND)
+        assert believed(clock) == now + 5 * MINUTE
+
+
 @pytest.mark.parametrize("gap", [30 * SECOND, HOUR, YEAR])
 def test_a_real_gap_is_crossed_soon_after(gap):
     times = np.arange(400) * SECOND + gap * (np.arange(400) >= 100)
