@@ -1,5 +1,6 @@
 """The command line. Each command has a module, which imports anything heavy only when the command runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import typer
 
 from streamd.cli import state
 from streamd.cli.check import check
+from streamd.cli.demo import demo
 from streamd.cli.init import init
 from streamd.cli.replay import replay
 from streamd.cli.run import run
@@ -21,6 +23,7 @@ from streamd.errors import StreamdError
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(init)
 app.command()(check)
+app.command()(demo)
 app.command()(run)
 app.command()(replay)
 app.command()(send)
@@ -51,11 +54,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # The matrices are small: more threads would spin, and make results depend on the machine.
     for library in ("OPENBLAS", "MKL", "OMP"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may have no way to spell a key
     try:
         app(arguments, prog_name="streamd")
     except StreamdError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    except (RuntimeError, SystemError) as error:  # how DuckDB and numba pass on a Ctrl-C
+        if str(error) != "Query interrupted" and not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
+        sys.exit(130)
     except OSError as error:
         if error.strerror is None:
             raise

@@ -25,6 +25,7 @@ def replay(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a JSON line per row or window; - is standard output.")
     ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report, with charts.")] = None,
     top: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1000, help="Add each user's top N items to --out.")
     ] = None,
@@ -39,16 +40,21 @@ def replay(
     """Backtest a pipeline on a file or a topic, touching no stored state."""
     import asyncio
     import json
+    from tempfile import TemporaryFile
 
     from streamd.config import load_config
     from streamd.engine import snapshot
     from streamd.engine.model import EVENTS
     from streamd.offline.replay import Replay
+    from streamd.offline.report.document import write_report
+    from streamd.offline.report.replay import ReportedReplay
     from streamd.offline.summary import describe
 
     loaded = load_config(config)
     name = loaded.choose(pipeline)
     settings = loaded.pipelines[name]
+    if topic and file == settings.topic:  # `--topic NAME`, as Kafka's own tools spell it
+        file = None
     files = {role: path for role, path in ((EVENTS, file), ("catalogue", catalogue), ("labels", labels)) if path}
     if (topic and files) or not (topic or file):
         raise StreamdError("give either a FILE, or --topic to read the pipeline's topics")
@@ -56,12 +62,14 @@ def replay(
         raise StreamdError(f"pipeline {name} reads no topic for --{min(unused)} to stand for")
     if top and settings.kind != "recommender":
         raise StreamdError(f"--top is for a recommender, and {name} is of kind {settings.kind}")
-    _check_outputs([out, save_state], [config, *map(Path, files.values())])
+    _check_outputs([out, report, save_state], [config, *map(Path, files.values())])
 
     piped = str(out) == "-"
     with ExitStack() as stack:
         lines = sys.stdout.buffer if piped else stack.enter_context(out.open("wb")) if out else None
-        run = Replay(name, settings, lines)
+        if report:
+            scratch = stack.enter_context(TemporaryFile(dir=report.parent))  # the usual folder may be held in memory
+        run = ReportedReplay(name, settings, lines, scratch) if report else Replay(name, settings, lines)
         if top:
             run.task.model.top = top  # type: ignore[attr-defined]
         show = stack.enter_context(progress_bar("replaying"))
@@ -73,6 +81,8 @@ def replay(
             save_state.touch(mode=0o600)
             save_state.write_bytes(snapshot.dumps(run.task.state()))
         run.finish()
+        if report and isinstance(run, ReportedReplay):
+            write_report(report, run.report(), Path(file).name if file else settings.topic)
     summary = run.summary()
     print(json.dumps(summary) if as_json else "\n".join(describe(summary)), file=sys.stderr if piped else sys.stdout)
 

@@ -107,7 +107,7 @@ class _Other:
     def learn_before(self, time: int) -> None:
         while self._batch and self.next_time < time:
             start, self._done = self._done, int(self._times.searchsorted(time))
-            self._replay.learn(_part(self._batch, start, self._done), self._name)
+            self._replay.learn(part_of(self._batch, start, self._done), self._name)
             if self._done == len(self._times):
                 self._load()
 
@@ -127,11 +127,11 @@ def _learn_in_turn(replay: Replay, batch: Batch, others: list[_Other]) -> None:
         for other in others:
             other.learn_before(max(int(times[start]), 1))
         stop = max(start + 1, int(times.searchsorted(min(other.next_time for other in others), "right")))
-        replay.learn(_part(batch, start, stop))
+        replay.learn(part_of(batch, start, stop))
         start = stop
 
 
-def _part(batch: Batch, start: int, stop: int) -> Batch:
+def part_of(batch: Batch, start: int, stop: int) -> Batch:
     """Some of a batch's events. The first part also carries what was not an event."""
     events = batch.events if stop - start == len(batch.events) else batch.events.take(np.arange(start, stop))
     return Batch(events) if start else replace(batch, events=events)

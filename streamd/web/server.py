@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from streamd.daemon.daemon import Daemon
 from streamd.errors import StreamdError
-from streamd.web import anomaly, api, peers, probes, recommender
+from streamd.web import anomaly, api, page, peers, probes, recommender
 from streamd.web.api import Json
 from streamd.web.guard import Guard
 from streamd.web.settings import HttpSettings
@@ -25,7 +25,7 @@ def create_app(daemon: Daemon, settings: HttpSettings) -> Guard:
     app.state.daemon = daemon
     for router in (api.router, anomaly.router, recommender.router):
         app.include_router(router, prefix="/v1/pipelines/{pipeline}")
-    for router in (probes.router, peers.router):
+    for router in (probes.router, peers.router, page.router):
         app.include_router(router)
     for error in (StreamdError, HTTPException, RequestValidationError):
         app.add_exception_handler(error, _explain)

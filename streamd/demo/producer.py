@@ -1,0 +1,64 @@
+"""Writes the made-up stream to a log: first some history, so that the models start warm, then in real time."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from itertools import count
+from random import Random
+from typing import Any
+
+import msgspec
+
+from streamd.demo.fleet import Fault, Fleet
+from streamd.demo.shop import Audience, payment, sale
+from streamd.log.protocol import Log, Partition, TopicSpec, Writer
+
+TOPICS = ("metrics", "sales", "payments", "ratings")
+HISTORY_SECONDS = 1200
+SECONDS_BETWEEN_FAULTS = 10
+
+
+class Producer:
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._random, self._start = writer, Random(0), int(time.time())
+        self._fleet, self._audience = Fleet(self._random), Audience(self._random)
+
+    async def write_history(self) -> None:
+        await self._write(range(self._start - HISTORY_SECONDS, self._start))
+
+    async def run(self, on_fault: Callable[[Fault], None], may_plant: Callable[[], bool] = lambda: True) -> None:
+        """Write each second as it comes, until cancelled."""
+        next_fault = 0
+        for second in count(self._start):
+            await asyncio.sleep(max(0, second - time.time()))
+            if second >= next_fault and may_plant():
+                next_fault = second + SECONDS_BETWEEN_FAULTS
+                on_fault(self._fleet.plant(1000 * second))
+            await self._write([second])
+
+    async def _write(self, seconds: Iterable[int]) -> None:
+        random, events = self._random, defaultdict[str, list[dict[str, Any]]](list)
+        for second in seconds:
+            events["metrics"] += self._fleet.metrics(1000 * second)
+            events["sales"] += [sale(random) for _ in range(random.randint(2, 6))]
+            events["payments"] += [payment(random) for _ in range(random.randint(6, 14))]
+            events["ratings"] += [self._audience.rating() for _ in range(random.randint(10, 20))]
+        for topic, batch in events.items():
+            await (await self._writer.append(Partition(topic, 0), list(map(msgspec.json.encode, batch))))
+
+
+@asynccontextmanager
+async def producing(log: Log) -> AsyncIterator[Producer]:
+    """Create the topics and write the history, unless an earlier run has."""
+    for topic in TOPICS:
+        await log.ensure(TopicSpec(topic))
+    first, writer = Partition(TOPICS[0], 0), await log.writer()
+    try:
+        producer = Producer(writer)
+        if not (await log.bounds([first]))[first].end:
+            await producer.write_history()
+        yield producer
+    finally:
+        await writer.close()

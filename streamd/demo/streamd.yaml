@@ -1,0 +1,33 @@
+# The pipelines of `streamd demo`. Each names its fields, and leaves the learning to the defaults.
+name: demo
+pipelines:
+  hosts:
+    kind: anomaly
+    topic: metrics
+    key: host
+    time: ts
+    features: [requests, cpu, mem, latency_ms]
+    silence: 10s
+  segments:
+    kind: clustering
+    topic: metrics
+    features: [requests, cpu, mem, latency_ms]
+  price:
+    kind: regression
+    topic: sales
+    features: [area, rooms, age]
+    categories: [city]
+    target: price
+  fraud:
+    kind: classification
+    topic: payments
+    features: [amount, account_days, attempts]
+    categories: [merchant, channel]
+    target: verdict
+    positive: fraud
+  movies:
+    kind: recommender
+    topic: ratings
+    user: user
+    item: movie
+    rating: stars

@@ -1,0 +1,1 @@
+"""`replay --report`: a backtest as one HTML file."""
