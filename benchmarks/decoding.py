@@ -52,8 +52,11 @@ def as_ipc(table):
 
 def cases():
     for width in (3, 10, 100):
-        yield f"JSON, {width} features", decoding(schema(names(width)), events(width))
-    yield "100 features, in another order", decoding(schema(tuple(RANDOM.sample(names(100), 100))), events(100))
+        yield f"JSON, {width} features", decoding(schema(names(width)), events(width, SIZE * 10 // max(width, 10)))
+    yield (
+        "100 features, in another order",
+        decoding(schema(tuple(RANDOM.sample(names(100), 100))), events(100, SIZE // 10)),
+    )
     for size in (1, 20):
         yield f"batches of {size}", decoding(schema(), events(size=size))
     nested = changed(lambda event: {"host": event.pop("host"), "id": "a" * 32, "tags": ["x", "y"], "m": event})

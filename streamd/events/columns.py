@@ -27,14 +27,18 @@ class Unreadable:
 def as_list(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
-    if pa.types.is_timestamp(column.type):
-        # Python has no nanoseconds, and the instant does not depend on the zone's name being known here.
-        unit = "us" if column.type.unit == "ns" else column.type.unit
-        column = column.cast(pa.timestamp(unit, column.type.tz and "+00:00"), safe=False)
     try:
+        if pa.types.is_timestamp(column.type):
+            # Python has no nanoseconds, and the instant does not depend on the zone's name being known here.
+            unit = "us" if column.type.unit == "ns" else column.type.unit
+            column = column.cast(pa.timestamp(unit, column.type.tz and "+00:00"), safe=False)
         return list(column.to_pylist(maps_as_pydicts="strict"))
-    except (ValueError, OverflowError, KeyError, TypeError, pa.ArrowException):
+    except (ValueError, ArithmeticError, KeyError, TypeError, pa.ArrowException):
         return [Unreadable()] if len(column) == 1 else [as_list(column[row : row + 1])[0] for row in range(len(column))]
+
+
+def missing(column: Column) -> Flags:
+    return np.array([value is None or value == "" for value in as_list(column)], np.bool_)
 
 
 def is_text(column: Column) -> bool:
@@ -44,4 +48,5 @@ def is_text(column: Column) -> bool:
 def each_distinct(texts: pa.Array, rule: Callable[[Any], Any], dtype: type) -> Array:
     """`rule` of each value, called once for each that differs."""
     coded = texts.dictionary_encode(null_encoding="encode")
-    return np.array(list(map(rule, coded.dictionary.to_pylist())), dtype)[coded.indices.to_numpy()]
+    answers: Array = np.array(list(map(rule, coded.dictionary.to_pylist())), dtype).take(coded.indices.to_numpy())
+    return answers

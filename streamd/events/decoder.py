@@ -25,6 +25,8 @@ from streamd.learn.compiled import Ints
 
 _PATIENCE = 16
 """Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
+_WIDE = 16
+"""With more numbers than this, the order of a struct's fields matters."""
 _BLANK_TABLE = pa.table({"": pa.nulls(1)})
 
 
@@ -52,19 +54,21 @@ class Decoder:
         self.schemas = Schemas()
         self._shaper = shaper = Shaper(schema)
         self._reader: Reader = open_reader(schema.format, self.schemas)
+        self._loose_reader: JsonReader | None = None
         wanted = shaper.number_steps + shaper.other_steps
-        if schema.format == "json" and all(can_name(steps[0]) for steps in wanted):
-            loose, names = Shape((), wanted), {steps[-1] for steps in wanted}
-            self._reader = JsonReader(Shape(shaper.number_steps, shaper.other_steps), loose, names)
-            self._loose_reader = JsonReader(loose, loose, names)
-        else:
-            self._loose_reader = JsonReader()
+        typed = schema.format == "json" and all(can_name(steps[0]) for steps in wanted)
+        self._unordered = typed and len(shaper.number_steps) > _WIDE
+        if typed:
+            self._make_structs(b"")
 
     def decode(self, records: Records) -> Batch:
         """No bytes make it raise, and what becomes of a record never depends on the others in its batch.
 
         It raises `SchemasNeededError` only under a `Registry`, which then fetches them and calls again.
         """
+        if self._unordered and (example := next(filter(None, records.values), None)):
+            self._unordered = False
+            self._make_structs(example[: 1 << 16])
         reader, parsed = self._reader, _Parsed()
         if isinstance(reader, JsonReader):
             reader, parsed = self._parse_json(reader, records)
@@ -82,6 +86,14 @@ class Decoder:
         batch.tombstones = parsed.tombstones
         batch.skipped += parsed.empty
         return batch
+
+    def _make_structs(self, example: bytes) -> None:
+        """The parser looks for each name where it found the last, so the fields follow an example's order."""
+        numbers = sorted(self._shaper.number_steps, key=lambda steps: example.find(f'"{steps[-1]}"'.encode()))
+        wanted = numbers + self._shaper.other_steps
+        loose, names = Shape((), wanted), {steps[-1] for steps in wanted}
+        self._reader = JsonReader(Shape(numbers, self._shaper.other_steps), loose, names)
+        self._loose_reader = JsonReader(loose, loose, names)
 
     def _parse_json(self, reader: JsonReader, records: Records) -> tuple[JsonReader, _Parsed]:
         """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
@@ -102,7 +114,7 @@ class Decoder:
             self._parse(reader, records, record, parsed)
             # A producer that often writes "" or "NA" for a number is better served by converting whole columns.
             unusual += record not in parsed.counts
-            if unusual > max(_PATIENCE, record // 8) and reader is not self._loose_reader:
+            if unusual > max(_PATIENCE, record // 8) and self._loose_reader and reader is self._reader:
                 return self._parse_json(self._loose_reader, records)
             record += 1
 

@@ -45,6 +45,10 @@ class Fields:
         self.size = len(roots["event"])
         self.faults = Faults()
 
+    def deleted_ids(self) -> Texts | None:
+        """For each row that is a tombstone, whom it deletes; None if no row can be one."""
+        return pa.array(self.roots["deleted"].column(()), pa.string()) if "deleted" in self.roots else None
+
     def take(self, rows: Ints) -> "Fields":
         return Fields({root: source.take(rows) for root, source in self.roots.items()})
 
@@ -80,7 +84,7 @@ class Fields:
             return np.empty((self.size, 0)), True
         if len(layers[0].columns) == len(paths):
             matrix, layers = self.roots[layers[0].root].numbers(layers[0].fields), layers[1:]
-            if matrix.min(initial=0) >= -limits.MAGNITUDE and matrix.max(initial=0) <= limits.MAGNITUDE:
+            if matrix.max(initial=0) <= limits.MAGNITUDE and matrix.min(initial=0) >= -limits.MAGNITUDE:
                 return matrix, True
         else:
             matrix = np.full((self.size, len(paths)), np.nan)
@@ -88,26 +92,23 @@ class Fields:
             found = matrix[:, columns]
             if (missing := np.isnan(found)).any():
                 matrix[:, columns] = np.where(missing, self.roots[root].numbers(fields), found)
-        for cell in np.flatnonzero(np.abs(matrix) > limits.MAGNITUDE).tolist():
+        for cell in np.flatnonzero((matrix > limits.MAGNITUDE) | (matrix < -limits.MAGNITUDE)).tolist():
             row, column = divmod(cell, len(paths))
-            unfit = abs(matrix[row, column]) == NOT_A_NUMBER
+            unfit = abs(matrix.item(cell)) == NOT_A_NUMBER
             fault = "is not a finite number" if unfit else f"is a number beyond ±{limits.MAGNITUDE:g}"
             self.faults.setdefault(row, f"`{paths[column]}` {fault}")
         return matrix, False
 
-    def says_nan(self, path: str, rows: Ints) -> Flags:
-        """Of the given rows, those whose producer wrote NaN, as opposed to nothing."""
-        found = np.zeros(len(rows), np.bool_)
+    def says_nan(self, path: str) -> Flags:
+        """The rows whose producer wrote NaN, as opposed to nothing."""
+        found = np.zeros(self.size, np.bool_)
         for root, steps in parse_path(path).routes:
-            values = as_list(self.roots[root].take(rows).column(steps))
-            found |= [math.isnan(number(value) or 0.0) for value in values]
+            if _count_missing(column := self.roots[root].column(steps)) < self.size:
+                found |= [math.isnan(number(value) or 0.0) for value in as_list(column)]
         return found
 
     def texts(self, path: str) -> Texts:
-        texts, unspelled = read_texts(self.column(path))
-        for row, fault in unspelled:
-            self.faults.setdefault(row, f"`{path}` {fault}")
-        return texts
+        return self._texts(path, self.column(path))
 
     def ids(self, path: str) -> Texts:
         return self._short(self.texts(path), (path,))
@@ -143,21 +144,29 @@ class Fields:
 
     def _key_part(self, path: str, named: bool) -> Texts:
         column = self.column(path)
-        texts, unspelled = read_texts(column)
+        if not isinstance(column, list) and pa.types.is_nested(column.type):
+            column = as_list(column)
+        objects = isinstance(column, list) and dict in set(map(type, column))
+        texts = self._texts(path, [None if type(value) is dict else value for value in column] if objects else column)
         if named:
             texts = name_scalars(path, texts)
-        if unspelled:
-            values, spelled = as_list(column), texts.to_pylist()
-            for row, fault in unspelled:
+        if objects:
+            spelled = texts.to_pylist()
+            for row, value in enumerate(column):
                 try:
-                    if not isinstance(values[row], dict):
-                        raise ValueError(fault)
-                    spelled[row] = name_members(path, values[row])
+                    if type(value) is dict:
+                        spelled[row] = name_members(path, value)
                 except ValueError as error:
                     self.faults.setdefault(row, f"`{path}` {error}")
             texts = pa.array(spelled, pa.string())
         if texts.null_count:
             self.faults.add(~present(texts), f"no field `{path}`")
+        return texts
+
+    def _texts(self, path: str, column: Column) -> Texts:
+        texts, unspelled = read_texts(column)
+        for row, fault in unspelled:
+            self.faults.setdefault(row, f"`{path}` {fault}")
         return texts
 
     def _short(self, texts: Texts, paths: Sequence[str]) -> Texts:

@@ -9,6 +9,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -49,11 +50,9 @@ def name_scalars(path: str, texts: Texts) -> Texts:
 def name_members(path: str, members: dict[Any, Any]) -> str | None:
     """An object's parts; None if it has none. ValueError if a member is no scalar."""
     try:
-        # Labels repeat from event to event. Only text is remembered, because 1 and True are equal to a cache.
-        if set(map(type, members.values())) == {str} and sum(map(len, members.values())) < 1024:
-            return _remembered_members(path, tuple(members.items()))
-        return _members(path, tuple(members.items()))
-    except ValueError:
+        encoded = _encode(members)  # labels repeat from event to event, and their JSON is quick to look up
+        return (_remembered_members if len(encoded) < 1024 else _members)(path, encoded)
+    except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
         raise ValueError("has a member that is not text, a number or a boolean") from None
 
 
@@ -62,12 +61,13 @@ def join_parts(parts: list[Texts]) -> Texts:
     return pc.binary_join_element_wise(*parts, _COMMA)
 
 
-def _members(path: str, members: tuple[tuple[Any, Any], ...]) -> str | None:
-    spelled = sorted((str(name), text) for name, value in members if (text := spell(value)))
+def _members(path: str, encoded: bytes) -> str | None:
+    spelled = sorted((name, text) for name, value in msgspec.json.decode(encoded).items() if (text := spell(value)))
     return ",".join(f"{_name(path)}.{_escape(name)}={_escape(text)}" for name, text in spelled) or None
 
 
 _remembered_members = lru_cache(maxsize=16_384)(_members)
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _COMMA = pa.scalar(",")
 
 

@@ -1,8 +1,8 @@
 """The most that input may be. Each limit is far above real use; past one, the record or event is rejected."""
 
 RECORD_BYTES = 16 << 20
-DECOMPRESSED_BYTES = 256 << 20
-"""Of one Arrow record with compressed buffers."""
+EXPANDED_BYTES = 256 << 20
+"""Of one record, once it is decompressed and each of its events has a copy of what they share."""
 EVENTS_PER_RECORD = 100_000
 """After any fan-out."""
 NESTING = 64
@@ -14,3 +14,4 @@ MAGNITUDE = 1e100
 
 TOO_LARGE = f"the record is larger than {RECORD_BYTES >> 20} MiB"
 TOO_MANY_EVENTS = f"the record holds more than {EVENTS_PER_RECORD} events"
+TOO_LARGE_EXPANDED = f"the record expands to more than {EXPANDED_BYTES >> 20} MiB"

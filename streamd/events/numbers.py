@@ -29,7 +29,7 @@ def number(value: Any) -> float | None:
     if value is None:
         return None
     if isinstance(value, str):
-        if _is_decimal(text := value.strip().lower()):
+        if _is_decimal(text := value.strip().lower().replace("\N{MINUS SIGN}", "-")):
             return float(text)
         return None if text in _BLANKS else _WORDS.get(text, NOT_A_NUMBER)
     try:

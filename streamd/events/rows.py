@@ -30,7 +30,7 @@ class Rows(ABC):
 
     def numbers(self, fields: Sequence[Steps]) -> Floats:
         """A new matrix, with a column of numbers for each field."""
-        return np.array([read_numbers(self.column(steps)) for steps in fields]).T.copy()
+        return np.stack([read_numbers(self.column(steps)) for steps in fields], axis=1)
 
 
 class PlainRows(Rows):
@@ -88,4 +88,5 @@ def pick(values: list[Any], rows: Ints) -> list[Any]:
 
 def indexes_within(counts: Ints) -> Ints:
     """0, 1, ... for each group of `counts` rows."""
-    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    starts: Ints = np.repeat(counts.cumsum() - counts, counts)
+    return np.arange(len(starts)) - starts

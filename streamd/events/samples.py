@@ -6,34 +6,37 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from streamd.events import limits
 from streamd.events.columns import as_list
+from streamd.events.formats.debezium import DebeziumReader
 from streamd.events.formats.framing import Schemas, is_framed
 from streamd.events.formats.guess import guess_format
+from streamd.events.formats.json import JSON_ERRORS
 from streamd.events.formats.reader import BadRecordError
 from streamd.events.formats.readers import open_reader
 from streamd.events.schema import Format
+from streamd.events.table import TableRows
 
 MOST_EVENTS = 10_000
 
 
 def sample_events(format: Format, values: Iterable[bytes | None], schemas: Schemas) -> list[dict[str, Any]]:
-    """The first events, as JSON would hold them. Bad records and tombstones are left out."""
-    reader = open_reader(format, schemas)
+    """The first events, as JSON would hold them. Bad records, tombstones and Debezium's envelope are left out."""
+    reader = DebeziumReader(schemas, envelope=False) if format == "debezium" else open_reader(format, schemas)
     events: list[Any] = []
     for value in values:
         if value and len(value) <= limits.RECORD_BYTES and len(events) < MOST_EVENTS:
             with suppress(BadRecordError):
                 if isinstance(found := reader.read(value), list):
-                    events += (
-                        as_list(found[0].to_struct_array().combine_chunks()) if format == "arrow" and found else found
-                    )
+                    events += _rows(found[0]) if format == "arrow" and found else found
     schemas.ask()
-    plain = []
+    encode, plain = msgspec.json.Encoder(decimal_format="number").encode, []
     for event in events[:MOST_EVENTS]:
-        with suppress(TypeError, ValueError, RecursionError):
-            plain += [msgspec.to_builtins(event, str_keys=True)] if isinstance(event, dict) else []
+        if isinstance(event, dict):
+            with suppress(TypeError, *JSON_ERRORS):
+                plain.append(msgspec.json.decode(encode(event)))
     return plain
 
 
@@ -51,3 +54,9 @@ def sample_format(values: Iterable[bytes | None], schemas: Schemas) -> Format | 
     guesses = Counter(filter(None, map(guess, filter(None, values))))
     schemas.ask()
     return guesses.most_common(1)[0][0] if guesses else None
+
+
+def _rows(table: pa.Table) -> list[dict[str, Any]]:
+    rows = TableRows(table.slice(0, MOST_EVENTS))
+    columns = {name: as_list(rows.column((name,))) for name in table.column_names}
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]

@@ -1,23 +1,22 @@
 """Rows in, events out: `where`, fan-out, conversion and checks, in that order, for every format."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamd.events import limits
-from streamd.events.batch import NO_TIME, Batch, Events
-from streamd.events.columns import as_list
+from streamd.events.batch import NO_TIME, Batch, Events, Reject
+from streamd.events.columns import missing
+from streamd.events.fan_out import FanOut
 from streamd.events.fields import Fields, plan_layers
 from streamd.events.ids import read_quoted
-from streamd.events.paths import Root, Route, Steps, parse_path
-from streamd.events.rows import Places, PlainRows, Rows, indexes_within
+from streamd.events.paths import Root, Steps, parse_path
+from streamd.events.rows import Places, Rows
 from streamd.events.schema import Schema
-from streamd.events.texts import present
+from streamd.events.texts import Texts, present
 from streamd.events.where import Test, parse_condition
 from streamd.learn.compiled import Flags, Floats
 
@@ -35,20 +34,21 @@ class Shaper:
         others = [*schema.key, *times, *self._texts, *schema.keep, *schema.raw, *schema.where]
         others += [path for path in chain(*schema.required) if path not in schema.numbers]
         self.paths = {path: parse_path(path) for path in (*others, *schema.numbers)}
-        self._fanned = [path for path, parsed in self.paths.items() if parsed.lists]
-        if len({self.paths[path].lists for path in self._fanned}) > 1:
-            raise ValueError(f"{_listed(self._fanned)} fan out different lists; `[]` can follow only one")
-        self._lists = self.paths[self._fanned[0]].lists if self._fanned else ()
+        fanned = [path for path, parsed in self.paths.items() if parsed.lists]
+        self._fan_out = FanOut(list(self.paths)) if fanned else None
         self._layers = plan_layers(schema.numbers)
         tests = {path: parse_condition(path, wanted) for path, wanted in schema.where.items()}
-        self._tests = {path: test for path, test in tests.items() if path not in self._fanned}
-        self._element_tests = {path: test for path, test in tests.items() if path in self._fanned}
+        self._tests = {path: test for path, test in tests.items() if path not in fanned}
+        self._element_tests = {path: test for path, test in tests.items() if path in fanned}
         _check_time_format(schema)
 
-        def steps_of(paths: Any) -> list[Steps]:
+        def steps_of(paths: Sequence[str]) -> list[Steps]:
             return [steps for path in paths for root, steps in self.paths[path].routes if root == "event"]
 
-        self.number_steps, self.other_steps = steps_of(schema.numbers), [*steps_of(others), *self._lists]
+        self.number_steps, self.other_steps = (
+            steps_of(schema.numbers),
+            [*steps_of(others), *(self.paths[fanned[0]].lists if fanned else ())],
+        )
         """Everything that is read from an event, so that a parser can skip the rest."""
         self.reads_key = any(route.root == "key" for parsed in self.paths.values() for route in parsed.routes)
 
@@ -59,51 +59,23 @@ class Shaper:
             roots["key"] = keys
         if deleted is not None:
             roots["deleted"] = deleted
-        fields, batch = Fields(roots), Batch(_NO_EVENTS)
-        if self._tests:
-            fields, places = _filter(self._tests, fields, places, batch)
-        if self._lists:
-            fields, places = self._fan_out(fields, places, batch)
-        if self._element_tests:
-            fields, places = _filter(self._element_tests, fields, places, batch)
-        batch.events, complete = self._convert(fields, places)
-        unknown = self._check_required(fields, batch.events, complete)
-        if deleted is not None:
-            self._mark_deleted(fields, places, batch.events)
+        rejects: list[Reject] = []
+        fields, places, skipped = _filter(self._tests, Fields(roots), places)
+        if self._fan_out:
+            fields, places, rejects = self._fan_out.apply(fields, places)
+            fields, places, elements = _filter(self._element_tests, fields, places)
+            skipped += elements
+        events, complete = self._convert(fields, places)
+        unknown = self._check_required(fields, events, complete)
+        if (ids := fields.deleted_ids()) is not None:
+            self._mark_deleted(ids, fields, places, events)
         if fields.faults or unknown:
-            batch.rejects += [places.reject(row, reason) for row, reason in sorted(fields.faults.items())]
-            batch.skipped += len(unknown - fields.faults.keys())
+            rejects = sorted(rejects + [places.reject(row, reason) for row, reason in fields.faults.items()])
+            skipped += len(unknown - fields.faults.keys())
             good = np.ones(fields.size, np.bool_)
             good[[*fields.faults, *unknown]] = False
-            batch.events = batch.events.take(np.flatnonzero(good))
-        return batch
-
-    def _fan_out(self, fields: Fields, places: Places, batch: Batch) -> tuple[Fields, Places]:
-        """A row for each element. A row whose list is missing, empty or not needed stays one row."""
-        needed = np.zeros(fields.size, np.bool_)
-        for path in self._fanned:
-            routes = self.paths[path].routes
-            earlier = routes[: [route.root for route in routes].index("element")]
-            values = as_list(fields.first_present(earlier)) if earlier else [None] * fields.size
-            needed |= np.array([value is None or value == "" for value in values], np.bool_)
-        found = as_list(fields.first_present([Route("event", steps) for steps in self._lists]))
-        # Producers that come from XML write a list of one as its only element.
-        lists = [
-            (value or [None] if isinstance(value, list) else [value]) if need else [None]
-            for value, need in zip(found, needed.tolist(), strict=True)
-        ]
-        counts = np.fromiter(map(len, lists), np.int64, len(lists))
-        if counts.sum() > limits.EVENTS_PER_RECORD:
-            for record in np.flatnonzero(np.bincount(places.record, counts) > limits.EVENTS_PER_RECORD):
-                rows = np.flatnonzero(places.record == record)
-                batch.rejects.append(places.reject(rows[0], limits.TOO_MANY_EVENTS))
-                counts[rows] = 0
-            lists = [elements for elements, count in zip(lists, counts, strict=True) if count]
-        parents = np.repeat(np.arange(fields.size), counts)
-        fields, places = fields.take(parents), places.take(parents)
-        fields.roots["element"] = PlainRows(list(chain.from_iterable(lists)))
-        places.index = places.index * limits.EVENTS_PER_RECORD + indexes_within(counts)
-        return fields, places
+            events = events.take(np.flatnonzero(good))
+        return Batch(events, rejects, skipped)
 
     def _convert(self, fields: Fields, places: Places) -> tuple[Events, bool]:
         schema, records, record = self.schema, places.records, places.record
@@ -136,9 +108,9 @@ class Shaper:
                 if not len(lacking := lacking[self._missing(path, fields, events)[lacking]]):
                     break
             else:
-                routine = np.zeros(len(lacking), np.bool_)
+                routine, few = np.zeros(len(lacking), np.bool_), fields.take(lacking)
                 for path in set(group).intersection(self.schema.numbers):
-                    routine |= fields.says_nan(path, lacking)
+                    routine |= few.says_nan(path)
                 unknown.update(lacking[routine].tolist())
                 reason = f"no field `{group[0]}`" if len(group) == 1 else f"none of the fields {_listed(group)}"
                 for row in lacking[~routine].tolist():
@@ -151,11 +123,10 @@ class Shaper:
             return np.isnan(column)
         if path in events.texts:
             return ~present(events.texts[path])
-        return np.array([value is None or value == "" for value in as_list(fields.column(path))], np.bool_)
+        return missing(fields.column(path))
 
-    def _mark_deleted(self, fields: Fields, places: Places, events: Events) -> None:
+    def _mark_deleted(self, ids: Texts, fields: Fields, places: Places, events: Events) -> None:
         """A tombstone has no field but its id, and no time but its record's."""
-        ids = pa.array(fields.roots["deleted"].column(()), pa.string())
         events.deleted, path = present(ids), str(self.schema.tombstone_id)
         events.texts[path] = pc.coalesce(ids, events.texts[path])
         for row in np.flatnonzero(events.deleted).tolist():
@@ -163,17 +134,16 @@ class Shaper:
             fields.faults.pop(row, None)
 
 
-_NO_EVENTS: Any = None
-
-
-def _filter(tests: dict[str, Test], fields: Fields, places: Places, batch: Batch) -> tuple[Fields, Places]:
+def _filter(tests: dict[str, Test], fields: Fields, places: Places) -> tuple[Fields, Places, int]:
+    """The rows that pass and all tombstones, and how many others there were."""
+    if not tests:
+        return fields, places, 0
     wanted = np.logical_and.reduce([fields.matches(path, test) for path, test in tests.items()])
-    if "deleted" in fields.roots:
-        wanted |= np.array(list(map(bool, fields.roots["deleted"].column(()))), np.bool_)
+    if (ids := fields.deleted_ids()) is not None:
+        wanted |= present(ids)
     if len(rows := np.flatnonzero(wanted)) == fields.size:
-        return fields, places
-    batch.skipped += fields.size - len(rows)
-    return fields.take(rows), places.take(rows)
+        return fields, places, 0
+    return fields.take(rows), places.take(rows), fields.size - len(rows)
 
 
 def _check_time_format(schema: Schema) -> None:
@@ -187,5 +157,5 @@ def _check_time_format(schema: Schema) -> None:
         raise ValueError(f'`time_format` "{pattern}" is not a strptime pattern such as "%d/%m/%Y %H:%M"') from None
 
 
-def _listed(paths: Any) -> str:
+def _listed(paths: Sequence[str]) -> str:
     return ", ".join(f"`{path}`" for path in paths[:8]) + (f" and {len(paths) - 8} more" if len(paths) > 8 else "")

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Collection, Sequence
 from functools import reduce
-from itertools import starmap
+from itertools import repeat, starmap
 from operator import attrgetter, iadd
 from typing import Any, NamedTuple, Self
 
@@ -25,7 +25,7 @@ class _Block(NamedTuple):
 
     parent: Steps
     places: list[int] | slice
-    columns: list[int]
+    columns: list[int] | slice
 
 
 class Shape:
@@ -50,7 +50,7 @@ class Shape:
         fields = [(attribute, *types[name]) for name, attribute in self.attributes.items()]
         rename = {attribute: name for name, attribute in self.attributes.items()}
         self.struct: Any = msgspec.defstruct("Event", fields, rename=rename, frozen=True, eq=False, gc=False)
-        self.blank = self.struct()
+        self.blank: Any = self.struct()
         # Anything packs as `?`. The pad keeps each row's numbers aligned.
         rest = len(fields) - len(self.numbers)
         self._row = struct.Struct(f"={len(self.numbers)}d{rest}?{-rest % 8}x")
@@ -62,13 +62,14 @@ class Shape:
             return other
         if type(other) is not loose.struct:
             return self.blank
-        found = dict(zip(loose.attributes, astuple(other), strict=True))
-        for name in self.numbers:
-            if type(value := found[name]) is not float:
-                found[name] = _ABSENT if (value := number(value)) is None else value
+        values = list(map(getattr, repeat(other), map(loose.attributes.__getitem__, self.attributes)))
+        for place in range(len(self.numbers)):
+            if type(value := values[place]) is not float:
+                values[place] = _ABSENT if (value := number(value)) is None else value
         for name, child in self.children.items():
-            found[name] = child.adopt(found[name], loose.children[name])
-        return self.struct(*map(found.__getitem__, self.attributes))
+            place = list(self.attributes).index(name)
+            values[place] = child.adopt(values[place], loose.children[name])
+        return self.struct(*values)
 
     def find(self, steps: Steps) -> "Shape | None":
         """The shape of the struct at `steps`, if that is a struct."""
@@ -98,7 +99,7 @@ class Shape:
                     places.setdefault(steps[:-1], {})[column] = shape.numbers.index(steps[-1])
                 else:
                     rest.append(column)
-            blocks = [_Block(parent, _run(list(found.values())), list(found)) for parent, found in places.items()]
+            blocks = [_Block(parent, _run(list(found.values())), _run(list(found))) for parent, found in places.items()]
             plan = self._plans[fields] = blocks, rest
         return plan
 
@@ -127,7 +128,8 @@ class StructRows(PlainRows):
         for parent, places, columns in blocks:
             shape = self._shape.find(parent)
             assert shape
-            matrix[:, _run(columns)] = shape.matrix(self.column(parent))[:, places]
+            rows = shape.matrix(self.column(parent))
+            matrix[:, columns] = rows[:, places] if isinstance(places, slice) else rows.take(places, axis=1)
         for column in rest:
             matrix[:, column] = read_numbers(self.column(fields[column]))
         return matrix

@@ -20,6 +20,8 @@ from streamd.learn.compiled import Floats
 NOT_A_TIME = math.inf
 AMBIGUOUS = -math.inf
 
+_FEW = 12
+"""Up to this many dates, a Python loop is quicker than calls to Arrow."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _FIRST, _LAST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 to 9999
@@ -72,7 +74,7 @@ def read_times(column: Column, pattern: str | None) -> Floats:
         types = set(map(type, column)) - {type(None)}
         if types <= {int, float} and not pattern:
             return _from_counts(read_numbers(column))
-        if types == {str}:
+        if types == {str} and len(column) > _FEW:
             column = pa.array(column, pa.string())
     elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_timestamps(column)
@@ -107,7 +109,9 @@ def _from_texts(texts: pa.Array) -> Floats:
 
 def _from_counts(counts: Floats) -> Floats:
     # Rounding to microseconds first keeps a float's error from crossing a whole millisecond.
-    times = np.floor(np.rint(counts * _TO_MICROSECONDS[_UNIT_ENDS.searchsorted(np.abs(counts), "right")]) / 1000)
+    times: Floats = np.floor(
+        np.rint(counts * _TO_MICROSECONDS[_UNIT_ENDS.searchsorted(np.abs(counts), "right")]) / 1000
+    )
     times[times < _FIRST] = NOT_A_TIME
     return times
 

@@ -39,8 +39,8 @@ _parse_schema = msgspec.json.Decoder(_Field | None).decode
 
 
 class DebeziumReader(Reader):
-    def __init__(self, schemas: Schemas) -> None:
-        self._schemas = schemas
+    def __init__(self, schemas: Schemas, envelope: bool = True) -> None:
+        self._schemas, self._envelope = schemas, envelope
 
     def read(self, value: bytes) -> list[Any] | Deletion:
         change = parse_connect(value, self._schemas)
@@ -50,13 +50,14 @@ class DebeziumReader(Reader):
             raise BadRecordError("is not a Debezium change event")
         if "op" not in change or not ("after" in change or "before" in change or "source" in change):
             # Flattened already, by Debezium's ExtractNewRecordState.
-            row = {"op": change.get("__op")} | _decode_unscaled(change)
+            row = ({"op": change["__op"]} if "__op" in change else {}) | _decode_unscaled(change)
             return Deletion(row) if row.get("__deleted") in ("true", True) else [row]
         before, after = _row(change.get("before")), _row(change.pop("after", None))
         if change["op"] == "d":
             return Deletion(before)
-        # A truncation or a message has no row.
-        return [] if after is None else [change | {"before": before} | after | {"__op": change["op"]}]
+        if after is None:  # a truncation or a message
+            return []
+        return [change | {"before": before} | after | {"__op": change["op"]} if self._envelope else after]
 
 
 def parse_connect(data: bytes, schemas: Schemas) -> Any:

@@ -67,7 +67,8 @@ class Schemas:
         number = schema_id(value)
         if number in self._known:
             return self._known[number].kind
-        if self.fetched and number and number not in self._unknown:
+        # A registry answers an id out of its range as if it were broken, which would pause the input for ever.
+        if self.fetched and 0 < number < 2**31 and number not in self._unknown:
             self._needed.add(number)
         return None
 

@@ -24,7 +24,7 @@ def guess_format(value: bytes, schemas: Schemas | None = None) -> Format | None:
     head = value[:_HEAD]
     if is_framed(head):
         if not head.startswith((b"{", b"["), HEADER):
-            return _KINDS.get(schemas and schemas.kind(head), "avro")
+            return _KINDS.get(schemas.kind(head) if schemas else None, "avro")
         head = head[HEADER:]
     if _JSON.match(head):
         if b'"resourceMetrics"' in head[:64]:
@@ -39,7 +39,7 @@ def with_advice(reason: str, value: bytes, configured: Format) -> str:
     """The reason, and the setting to use if the record seems to be in another format."""
     if configured == "debezium" and reason.endswith("is not a finite number"):
         return f"{reason}; if it is a decimal, set the connector's `decimal.handling.mode=string`"
-    if reason.startswith("`"):  # a field was found, so the format is right
+    if reason.startswith("`") or ", near `" in reason:  # a field was found, so the format is right
         return reason
     guessed = guess_format(value)
     if guessed == "avro":

@@ -105,13 +105,13 @@ def _explain(error: Exception, value: bytes, names: Collection[str]) -> str:
         return _near("the JSON holds a number that is out of range", message.rpartition(".")[2].rstrip("`"), names)
     if isinstance(error, RecursionError):
         reason, at = "the JSON is nested too deeply", value.find(b"[" * 8)
-    elif isinstance(error, UnicodeError):
+    elif isinstance(error, UnicodeError) or "UTF-8" in message:
         reason, at = "the JSON is not valid UTF-8", len(value.decode(errors="replace").partition("\ufffd")[0].encode())
     elif "(byte " in message:
         at = int(message.rpartition(" ")[2].rstrip(")"))
         reason = f"not valid JSON at byte {at}"
     else:
-        return "the JSON is cut short" if value.strip() else "the record is empty"
+        return "the JSON is cut short, or not valid" if value.strip() else "the record is empty"
     end = max(value.rfind(b'":', 0, max(at, 0)), 0)
     return _near(reason, value[value.rfind(b'"', 0, end) + 1 : end].decode(errors="replace"), names)
 

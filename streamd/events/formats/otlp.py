@@ -12,31 +12,29 @@ from streamd.events.formats.json import parse_json
 from streamd.events.formats.reader import BadRecordError, Reader
 
 _SCALARS = ("string_value", "bool_value", "int_value", "double_value")
-_MOST_TAGS = 64 * limits.EVENTS_PER_RECORD
-"""Each point gets a copy of its resource's attributes, so a small record could otherwise take any amount of memory."""
 
 
 class OtlpReader(Reader):
     def read(self, value: bytes) -> list[Any]:
         events: list[Any] = []
-        tags = 0
+        expanded = 0
         for resource in _parse(value).resource_metrics:
-            shared = _tags(resource.resource.attributes)
+            shared, shared_size = _tags(resource.resource.attributes), resource.resource.ByteSize()
             for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
                 if not (kind := metric.WhichOneof("data")):
                     continue
                 name, data = metric.name, getattr(metric, kind)
                 if len(events) + len(data.data_points) > limits.EVENTS_PER_RECORD:
                     raise BadRecordError(limits.TOO_MANY_EVENTS)
-                if (tags := tags + len(shared) * len(data.data_points)) > _MOST_TAGS:
-                    raise BadRecordError(f"the record's data points have more than {_MOST_TAGS} attributes in all")
-                if kind == "sum":
-                    kind = "counter" if data.is_monotonic else "gauge"
+                expanded += (shared_size + len(name)) * len(data.data_points)
+                if expanded > limits.EXPANDED_BYTES:
+                    raise BadRecordError(limits.TOO_LARGE_EXPANDED)
+                sort = kind if kind != "sum" else "counter" if data.is_monotonic else "gauge"
                 events += (
                     {
                         "name": name,
                         "tags": shared | _tags(point.attributes),
-                        "fields": _fields(kind, point),
+                        "fields": _fields(sort, point),
                         "timestamp": point.time_unix_nano or None,
                     }
                     for point in data.data_points
