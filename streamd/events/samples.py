@@ -22,9 +22,11 @@ from streamd.events.table import TableRows
 MOST_EVENTS = 10_000
 
 
-def sample_events(format: Format, values: Iterable[bytes | None], schemas: Schemas) -> list[dict[str, Any]]:
-    """The first events, as JSON would hold them. Bad records, tombstones and Debezium's envelope are left out."""
-    reader = DebeziumReader(schemas, envelope=False) if format == "debezium" else open_reader(format, schemas)
+def sample_events(
+    format: Format, values: Iterable[bytes | None], schemas: Schemas, envelope: bool = True
+) -> list[dict[str, Any]]:
+    """The first events, as JSON would hold them. Bad records and tombstones are left out."""
+    reader = DebeziumReader(schemas, envelope) if format == "debezium" else open_reader(format, schemas)
     events: list[Any] = []
     for value in values:
         if value and len(value) <= limits.RECORD_BYTES and len(events) < MOST_EVENTS:

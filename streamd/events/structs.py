@@ -43,7 +43,7 @@ class Shape:
                 types[name] = float | bool | None, _ABSENT
             elif all(inner) and all(can_name(steps[0]) for steps in inner):
                 child = self.children[name] = Shape(inner_numbers, inner_others)
-                types[name] = child.struct | list[msgspec.Raw] | str | float | bool | None, child.blank
+                types[name] = child.struct | list[msgspec.Raw] | str | int | float | bool | None, child.blank
             else:
                 types[name] = Any, None
         self.attributes = {name: f"field{place}" for place, name in enumerate(dict.fromkeys([*self.numbers, *types]))}

@@ -82,10 +82,12 @@ class Registry:
         """Raises `UnavailableError`, having rejected nothing, if a schema is needed and the registry is down."""
         return await self._supply(decoder.schemas, lambda: decoder.decode(records))
 
-    async def sample(self, format: Format, values: Sequence[bytes | None]) -> list[dict[str, Any]]:
-        """The records' events as plain dicts, without those that are bad."""
+    async def sample(
+        self, format: Format, values: Sequence[bytes | None], envelope: bool = True
+    ) -> list[dict[str, Any]]:
+        """The records' events as plain dicts, without the bad. With no `envelope`, Debezium's are the rows alone."""
         schemas = Schemas()
-        return await self._supply(schemas, lambda: sample_events(format, values, schemas))
+        return await self._supply(schemas, lambda: sample_events(format, values, schemas, envelope))
 
     async def guess_format(self, values: Sequence[bytes | None]) -> Format | None:
         """The format of most of the records."""

@@ -82,6 +82,12 @@ def test_debezium_operations():
     assert (texts(batch, "id"), batch.skipped, batch.tombstones) == (["c", "r"], 2, 2)
 
 
+def test_debezium_samples_can_leave_out_the_envelope():
+    values = [EXAMPLES["Debezium"][0]]
+    assert sample_events("debezium", values, Schemas())[0]["op"] == "c"
+    assert sample_events("debezium", values, Schemas(), envelope=False) == [{"id": 9, "amount": 42.5}]
+
+
 def test_a_debezium_column_hides_the_envelope():
     batch = decode([debezium(after={"op": "mine"})], format="debezium", ids=("op", "__op"))
     assert texts(batch, "op") + texts(batch, "__op") == ["mine", "c"]

@@ -14,6 +14,7 @@ from tests.events.decoding import decode, numbers, reasons, texts
     [
         ("net.rx", {"net": {"rx": 1}}),
         ("net.rx", {"net.rx": 1, "net": "up"}),
+        ("net.rx", {"net.rx": 1, "net": 10**400}),
         ("tags.host.name", {"tags": {"host.name": 1}}),
         ('"a.b".c', {"a.b": {"c": 1}, "a": {"b": {"c": 2}}}),
         ("CPU % (all-cores)", {"CPU % (all-cores)": 1}),
