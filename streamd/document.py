@@ -80,7 +80,7 @@ class Document:
             line = data.count(b"\n", 0, error.position) + 1
             raise StreamdError(f"{self._path}:{line}: this is not plain text in UTF-8; save it as UTF-8") from None
         except MarkedYAMLError as error:
-            raise StreamdError(f"{self._path}:{_syntax_fault(error)}") from None
+            raise StreamdError(f"{self._path}:{_syntax_fault(error, data)}") from None
         except RecursionError:
             raise StreamdError(f"{self._path} nests more than {MAX_DEPTH} levels deep") from None
         if not isinstance(root, MappingNode):
@@ -193,11 +193,13 @@ class Document:
         return message
 
 
-def _syntax_fault(error: MarkedYAMLError) -> str:
+def _syntax_fault(error: MarkedYAMLError, data: bytes) -> str:
     """The line and the cause. The parser's own message would quote the line, which may hold a password."""
     problem = re.sub(r"(alias|handle) .*", r"\1", error.problem or "")
     if "\\t" in problem:
         fix = "indent with spaces, not tabs"
+    elif ":\xa0".encode() in data:
+        fix = "a colon is followed by a no-break space, as in text copied from a web page; type a plain one"
     elif "`" in problem:
         fix = "remove the ``` lines"
     else:

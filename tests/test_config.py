@@ -110,6 +110,7 @@ def test_variables_are_values_and_never_yaml(load, monkeypatch):
         (HOSTS.replace("hosts", "a.b"), "2: pipelines.a.b: dots part the names"),
         (HOSTS.replace("metrics", "streamd.alerts"), "4: pipelines.hosts.topic: it would read streamd.alerts"),
         (HOSTS.replace("    topic", "\ttopic"), "indent with spaces, not tabs"),
+        (HOSTS.replace("kind: ", "kind:\xa0"), "followed by a no-break space"),
         (HOSTS.replace("[cpu]", "[cpu"), "6: not valid YAML"),
         (HOSTS + "name: !!python/name:os.getcwd", "6: name: it becomes part of topic names"),
         ("", "1: a config is a block of settings"),

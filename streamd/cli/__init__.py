@@ -11,6 +11,7 @@ import typer
 from streamd.cli import state
 from streamd.cli.check import check
 from streamd.cli.demo import demo
+from streamd.cli.diagnose import diagnose
 from streamd.cli.init import init
 from streamd.cli.replay import replay
 from streamd.cli.run import run
@@ -26,6 +27,7 @@ app.command()(check)
 app.command()(demo)
 app.command()(run)
 app.command()(replay)
+app.command()(diagnose)
 app.command()(send)
 app.command()(tail)
 app.command()(schema)

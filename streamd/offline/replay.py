@@ -12,7 +12,7 @@ from streamd.engine.model import EVENTS, PipelineSettings
 from streamd.engine.step import Step
 from streamd.engine.task import Task, complete
 from streamd.errors import StreamdError
-from streamd.events.batch import Batch
+from streamd.events.batch import NO_TIME, Batch
 from streamd.events.paths import Steps
 from streamd.learn.compiled import Ints
 from streamd.offline.fields import absent_fields
@@ -23,6 +23,7 @@ Observer = Callable[[Batch | None, Step], None]
 """Sees every step, with its batch if that was of the main input."""
 
 FIRST_INCIDENTS = 1000
+_SPREADSHEET_DAYS = range(25_569, 73_051)  # 1970 to 2099
 
 
 class Replay:
@@ -36,6 +37,7 @@ class Replay:
         self._schema = settings.inputs()[EVENTS].schema
         self._unseen = {*self._schema.numbers, *self._schema.ids, *self._schema.labels, *self._schema.prose}
         self._incidents: dict[str, Alert] = {}
+        self._times: list[int] = []
         self.rows = 0
         """Of the main input."""
         self.rejects = {name: RejectTally(None) for name in settings.inputs()}
@@ -48,6 +50,8 @@ class Replay:
         self.rejects[name].add(step.rejects)
         if name == EVENTS:
             self._unseen = {path for path in self._unseen if not self._has(batch, path)}
+        if name == EVENTS and len(times := batch.events.time[batch.events.time != NO_TIME]):
+            self._times = [min([int(times.min()), *self._times]), max([int(times.max()), *self._times])]
         self._observe(batch if name == EVENTS else None, step)
 
     def end_rows(self, partitions: Ints, offsets: Ints) -> None:
@@ -84,10 +88,16 @@ class Replay:
         """`Task.status`, and what only a replay can tell, as JSON."""
         rejects = [{"input": name} | asdict(group) for name, tally in self.rejects.items() for group in tally.groups()]
         summary = {"pipeline": self.task.pipeline, "kind": self.task.settings.kind, "rows": self.rows}
+        notes = [*self.notes, *(f"in every event, {message}" for message in self._absent().values())]
+        if self._times and all(time // 1000 in _SPREADSHEET_DAYS for time in self._times):
+            notes.append(
+                f"`{self._schema.time}` was read as seconds; if it is a spreadsheet's dates, export it as dates"
+            )
         more = {
+            "time_span": self._times or None,
             "first_incidents": list(self._incidents.values()),
             "rejects": rejects,
-            "notes": [*self.notes, *(f"in every event, {message}" for message in self._absent().values())],
+            "notes": notes,
         }
         return msgspec.json.decode(msgspec.json.encode(summary | self.task.status() | more), type=dict[str, Any])
 

@@ -15,9 +15,11 @@ _INCIDENTS_SHOWN = 10
 
 def describe(summary: dict[str, Any]) -> Iterator[str]:
     """The lines that tell `Replay.summary`."""
-    totals = {"rows": "rows", "events": "events", "rejected": "rejected", "skipped": "skipped", "keys": "keys"}
-    told = [f"{summary[name]:,} {word}" for name, word in totals.items() if summary[name] or name == "rejected"]
+    totals = ("rows", "events", "rejected", "skipped", "tombstones", "keys")
+    told = [f"{summary[name]:,} {name}" for name in totals if summary[name] > (name == "keys") or name == "rejected"]
     yield f"{summary['pipeline']} ({summary['kind']}): {', '.join(told)}"
+    if summary["time_span"]:
+        yield "from {:%Y-%m-%d %H:%M:%S} to {:%Y-%m-%d %H:%M:%S} UTC".format(*map(as_datetime, summary["time_span"]))
 
     if quality := {name: pair for name, pair in summary["quality"].items() if pair["model"] is not None}:
         width = max(len("Quality") - 2, *map(len, quality))

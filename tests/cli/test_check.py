@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import uuid
 from pathlib import Path
 
@@ -49,6 +50,15 @@ def test_a_change_that_the_stored_model_would_refuse_is_a_problem(streamd, confi
     configure(**HOSTS | {"key": []})
     ran = streamd("check", "c.yaml")
     assert (ran.code, "`key` changed" in ran.out) == (1, True)
+
+
+def test_a_broker_that_does_not_answer_is_a_problem(streamd, configure):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        configure({"kafka": {"bootstrap_servers": (address := f"127.0.0.1:{deaf.getsockname()[1]}")}}, **HOSTS)
+        ran = streamd("check", "c.yaml")
+    assert ran.code == 1
+    assert re.search(f"problem .*{address}", ran.out)
 
 
 def test_on_kafka_it_lists_the_topics_to_ask_for_and_creates_none(streamd, configure, rows, kafka):

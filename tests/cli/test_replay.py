@@ -66,7 +66,7 @@ def test_a_topic_fed_by_send_teaches_what_the_file_does(streamd, configure, metr
     assert [n for n, line in enumerate(file) if line["alert"]] == [1100]
     states = [snapshot.loads(Path(f"{n}.state").read_bytes()) for n in range(2)]
     assert states[1]["progress"]["topics"][topic]["offsets"] == {"0": 1200}
-    assert states[0]["counts"] == states[1]["counts"]
+    assert snapshot.dumps(states[0]["model"]) == snapshot.dumps(states[1]["model"])
 
 
 def test_a_saved_state_can_be_imported(streamd, configure, metrics):
@@ -131,6 +131,13 @@ def test_a_replay_that_cannot_learn_names_the_cause(streamd, configure, metrics,
     ran = streamd("replay", "c.yaml", *arguments)
     assert ran.code == 1
     assert message in ran.err
+
+
+def test_times_that_may_be_a_spreadsheets_days_are_noted(streamd):
+    write("m.csv", "ts,host,cpu,mem", [(46266.25, "a", 1, 2), (46267.5, "a", 1, 2)])
+    _, summary = replay(HOSTS, "m.csv")
+    assert summary["time_span"] == [46_266_250, 46_267_500]
+    assert "export it as dates" in summary["notes"][0]
 
 
 def test_a_field_that_no_event_has_is_noted(streamd):

@@ -98,7 +98,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _all_values(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(_VALUE.fullmatch(cell) for cell in cells if cell)
+    return _filled(cells) > 1 and all(_VALUE.fullmatch(cell) for cell in cells if cell)
 
 
 def _is_data(cells: list[str], body: list[list[str]]) -> bool:
