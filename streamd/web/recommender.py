@@ -30,8 +30,8 @@ class Request(Filters):
     """Who the list is for."""
     items: Ids = []
     """For an anonymous visitor, the items that they have liked, the latest last."""
-    candidates: Ids | None = None
-    """Rank only these items."""
+    candidates: list[str] | None = Field(None, max_length=LONGEST_LIST)
+    """Rank only these items; all of them, unless `n` is given."""
 
 
 class Item(BaseModel):
@@ -69,6 +69,8 @@ async def popular(daemon: DaemonDep, pipeline: str, filters: InQuery) -> Respons
 @router.post("/recommendations", response_model=Items)
 async def recommendations_for(daemon: DaemonDep, pipeline: str, request: Request) -> Response:
     """The best items, or the best of some candidates, for a user or an anonymous visitor. Nothing is learned."""
+    if request.candidates and "n" not in request.model_fields_set:
+        request.n = len(request.candidates)
     return Json(await daemon.query(pipeline, "recommendations", request.model_dump()))
 
 

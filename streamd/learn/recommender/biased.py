@@ -7,7 +7,7 @@ import numpy as np
 from streamd.learn.compiled import Floats, Ints, compiled, inlined
 from streamd.learn.recommender.ratings import RatingModel, Ratings
 from streamd.learn.recommender.rows import Singles, Table, scatter
-from streamd.learn.recommender.scale import COUNT, MEAN, VARIANCE, clip, observe, tame
+from streamd.learn.recommender.scale import COUNT, MEAN, VARIANCE, clip, graded, observe, tame
 
 # Columns. A doubt is the variance of the number before it. An item has the first three, then its factors.
 _COUNT, _BIAS, _BIAS_DOUBT, _MOOD, _GAIN, _GAIN_DOUBT = range(6)
@@ -88,7 +88,7 @@ def _learn(
             items[i, column] = 0
         z = _standard_score(users, items, weights, u, i)
         said[n, 0], said[n, 1] = _rating(moments, bounds, z), _rating(moments, bounds, 0.0)
-        said[n, 2] = tame(moments, bounds, rating)
+        said[n, 2] = graded(moments, bounds, rating)
         if math.isnan(rating) or abs(rating - replaced) <= abs(rating) / 256:
             continue
 
@@ -122,7 +122,8 @@ def _learn(
         else:  # no new evidence: take back the old rating's share of each mean, and give the new one's
             error = min(max((tame(moments, bounds, rating) - tame(moments, bounds, replaced)) / deviation, -4.0), 4.0)
             users[u, _BIAS] += error / (users[u, _COUNT] + 2 * _NOISE / _BIAS_PRIOR)
-            items[i, _BIAS] += error / (items[i, _COUNT] + _NOISE / _BIAS_PRIOR)
+            share = 1 / (items[i, _COUNT] + _NOISE / _BIAS_PRIOR)
+            items[i, _BIAS] += error * max(0.0, share - 1 / moments[COUNT])  # μ has already moved
 
         user_rate, item_rate = max(0.01, 20 / (users[u, _COUNT] + 70)), max(0.01, 20 / (items[i, _COUNT] + 70))
         for k in range(users.shape[1] - USER_COLUMNS):

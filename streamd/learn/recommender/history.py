@@ -15,6 +15,7 @@ import numpy as np
 
 from streamd.learn.compiled import Floats, Ints, compiled, inlined
 from streamd.learn.recommender.rows import Int32s, Table
+from streamd.learn.recommender.scale import LARGEST
 from streamd.learn.state import State, Stateful
 
 LONGEST = 1 << 17
@@ -65,7 +66,7 @@ class Histories(Stateful):
 
 @inlined
 def _rating_bits(rating: float) -> int:
-    single = np.float32(rating if math.isnan(rating) else min(max(rating, -1e30), 1e30))
+    single = np.float32(rating if math.isnan(rating) else min(max(rating, -LARGEST), LARGEST))
     return (np.int64(single.view(np.int32)) + 0x8000) >> 16 & 0xFFFF  # type: ignore[return-value]
 
 
@@ -124,6 +125,10 @@ def make_entries(marks: Ints, rows: Ints, ratings: Floats, pulls: Ints, hidden: 
     for i in range(len(rows)):
         entries[i] = pack(marks[i], rows[i], ratings[i], pulls[i], hidden[i] != 0)
     return entries
+
+
+def hidden_marks(entries: Ints) -> Ints:
+    return np.extract(entries & 1, entries >> 45)
 
 
 @compiled

@@ -185,7 +185,7 @@ def _learn(
             entry = history.merge(past[at], entry)
 
         strength = np.float32(pull / history.STRONGEST)
-        if pull and not counts[item, SQUARES]:
+        if not counts[item, SQUARES]:
             counts[item, SQUARES] = 1
             scatter(vectors, item, 0, 0.1, totals[SEED:])
         if pull and vectors.shape[1] and totals[LIKES]:

@@ -54,12 +54,11 @@ class RatingModel(Stateful, ABC):
         if values.shape != user_rows.shape or np.isinf(values).any():
             raise ValueError(f"expected {len(user_rows)} finite ratings, one for each user and item")
         never = np.zeros(len(values), np.bool_)
-        return self.learn(Ratings(user_rows, item_rows, values, np.full(len(values), np.nan), never, never, described))[
-            :, 0
-        ]
+        said = self.learn(Ratings(user_rows, item_rows, values, np.full(len(values), np.nan), never, never, described))
+        return said[:, 0]
 
     def learn(self, ratings: Ratings) -> Floats:
-        """(n, 3): the prediction and the mean rating just before each (NaN at first), and the rating, tamed."""
+        """(n, 3): the prediction and the mean rating just before each (NaN at first), and the `graded` rating."""
         cover(ratings.users, self.users)
         cover(ratings.items, self.items)
         return self._learn(ratings)

@@ -9,6 +9,8 @@ from streamd.learn.state import Stateful
 
 WARM_UP = 16
 """Until there are this many ratings, all are kept, and the scale is worked out afresh from them."""
+LARGEST = 1e30
+"""Ratings are cut to this size, which a float32 holds."""
 
 COUNT, MEAN, VARIANCE, LOW, HIGH, _FIRST = range(6)  # the places in `moments`; the first ratings follow, sorted
 
@@ -36,10 +38,17 @@ def _reach(centre: float, spread: float) -> float:
 @inlined
 def tame(moments: Floats, bounds: Floats, rating: float) -> float:
     """The rating, pulled in if it is absurd."""
+    rating = min(max(rating, -LARGEST), LARGEST)
     if len(bounds):
         return min(max(rating, bounds[0]), bounds[1])
     reach = _reach(moments[MEAN], math.sqrt(moments[VARIANCE]))
     return min(max(rating, moments[MEAN] - reach), moments[MEAN] + reach)
+
+
+@inlined
+def graded(moments: Floats, bounds: Floats, rating: float) -> float:
+    """The rating to judge a prediction by; NaN until there are enough others to tell an absurd one."""
+    return tame(moments, bounds, rating) if moments[COUNT] >= 3 else math.nan
 
 
 @inlined
@@ -84,7 +93,7 @@ def _start_over(moments: Floats, bounds: Floats, rating: float, replaced: float)
 def observe(moments: Floats, bounds: Floats, rating: float, replaced: float) -> None:
     """Add a rating, in place of the earlier one `replaced` unless that is NaN."""
     if moments[COUNT] < WARM_UP:
-        _start_over(moments, bounds, min(max(rating, -1e30), 1e30), replaced)
+        _start_over(moments, bounds, min(max(rating, -LARGEST), LARGEST), replaced)
         return
     tamed = tame(moments, bounds, rating)
     if tamed == rating:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.compiled import Flags, Ints, compiled
+from streamd.learn.compiled import Flags, Ints, compiled, inlined
 from streamd.learn.recommender import history
 from streamd.learn.recommender.content import WITHDRAWN, Descriptions, category_count, fill_profile, match
 from streamd.learn.recommender.history import is_hidden, mark_of, row_of
@@ -31,6 +31,7 @@ from streamd.learn.recommender.simd import WIDTH, dot
 BARRED = np.float32(-np.inf)
 """The score of an item that must not be offered."""
 _NO_ENTRIES = np.zeros(0, np.int64)
+_BLOCK, _PRIME = 256, 2_654_435_761
 
 
 class Scores(NamedTuple):
@@ -67,7 +68,7 @@ class Scorer:
             _add_taste(vectors, taste, weights[0, kind, TASTE], values)
             _add_votes(followers, marks, liked[:VOTERS], shares, weights[0, kind, VOTES], self._votes, values)
         if not (len(liked) and len(profile)):
-            return Scores(values, len(liked) > 0, matches[:0])
+            return Scores(values, len(liked) > 0 and ranker.personal, matches[:0])
         _match_all(ranker.content.arrays, liked, shares, profile, matches)
         values += weights[0, kind, MATCH] * matches
         return Scores(values, True, matches)
@@ -89,7 +90,7 @@ class Scorer:
         values += matches
         return Scores(values, True, matches)
 
-    def liked_by_anyone(self, items: Ints | slice) -> Flags:
+    def acted_on(self, items: Ints | slice) -> Flags:
         return self._ranker.counts.values[items, SQUARES] > 0
 
     def best(self, values: Singles, n: int, entries: Ints = _NO_ENTRIES, categories: Ints = _NO_ENTRIES) -> Ints:
@@ -113,12 +114,13 @@ def _taste(vectors: Singles, marks: Int32s, entries: Ints, second: int, now: int
 def _fill_popularity(counts: Singles, units: Singles, weights: Singles, values: Singles) -> None:
     one = np.float32(1)
     fast, medium, slow, a, b, c = one / units[0], one / units[1], one / units[2], weights[0], weights[1], weights[2]
-    # Flat, with unsigned indices: a stride that the compiler knows lets this run on vectors.
+    # Reading every number of a flat array, even the unused fourth, lets the compiler load whole vectors.
     for j in range(len(values)):
         values[j] = (
-            a * popularity(counts[np.uint64(4 * j)], fast)
-            + b * popularity(counts[np.uint64(4 * j + 1)], medium)
-            + c * popularity(counts[np.uint64(4 * j + 2)], slow)
+            a * popularity(counts[4 * j], fast)
+            + b * popularity(counts[4 * j + 1], medium)
+            + c * popularity(counts[4 * j + 2], slow)
+            + np.float32(0) * counts[4 * j + 3]
         )
 
 
@@ -175,28 +177,39 @@ def _bar_hidden(marks: Int32s, entries: Ints, values: Singles) -> Ints:
     return gone[:count]
 
 
+@inlined
+def _holds(ordered: Ints, value: int) -> bool:
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
+    return low < len(ordered) and ordered[low] == value
+
+
 @compiled
 def _best(values: Singles, n: int, marks: Int32s, gone: Ints, content: Descriptions, wanted: Ints) -> Ints:
     status, categories, _, _ = content
     best, count, least = np.empty(n, np.int64), 0, BARRED
-    for j in range(len(values)):
-        if not values[j] > least or status[j, 0] == WITHDRAWN:
-            continue
-        fits = len(wanted) == 0
-        for category in wanted:
-            for c in range(1, category_count(categories, j) + 1):
-                fits |= categories[j, c] == category
-        low, high = 0, len(gone)
-        while low < high:
-            middle = (low + high) // 2
-            fits &= gone[middle] != marks[j, 0]
-            low, high = (middle + 1, high) if gone[middle] < marks[j, 0] else (low, middle)
-        if fits:
-            at = min(count, n - 1)
-            while at and values[best[at - 1]] < values[j]:
-                best[at] = best[at - 1]
-                at -= 1
-            best[at], count = j, min(count + 1, n)
-            if count == n:
-                least = values[best[n - 1]]
+    blocks = -(-len(values) // _BLOCK)
+    for turn in range(blocks):
+        # Blocks are taken out of order: newer items often score higher, and in order each would displace the last.
+        start = turn * _PRIME % blocks * _BLOCK
+        block, contenders = values[start : start + _BLOCK], 0
+        for at in range(len(block)):
+            contenders += block[at] > least
+        for j in range(start, start + len(block) if contenders else start):
+            if not values[j] > least or status[j, 0] == WITHDRAWN:
+                continue
+            fits = len(wanted) == 0
+            for category in wanted:
+                for c in range(1, category_count(categories, j) + 1):
+                    fits |= categories[j, c] == category
+            if fits and not _holds(gone, marks[j, 0]):
+                at = min(count, n - 1)
+                while at and values[best[at - 1]] < values[j]:
+                    best[at] = best[at - 1]
+                    at -= 1
+                best[at], count = j, min(count + 1, n)
+                if count == n:
+                    least = values[best[n - 1]]
     return best[:count]

@@ -28,7 +28,7 @@ ACTIVE, IDLE, NEW = KINDS = range(3)
 TASTE, VOTES, MATCH, TERMS = range(3, 7)
 """The places in a row of weights, after those of the three counts."""
 SQUARES = 3
-"""The last column of `counts`: 1 plus the squared gradients of the item's vector, or 0 if nobody has liked it."""
+"""The last column of `counts`: 1 plus the squared gradients of the item's vector, or 0 if nobody has acted on it."""
 ITEMS, LIKES, EVENTS, NOW, SEED = range(5)
 """The places in `totals`."""
 

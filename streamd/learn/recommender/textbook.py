@@ -7,7 +7,7 @@ import numpy as np
 from streamd.learn.compiled import Floats, Ints, compiled, inlined
 from streamd.learn.recommender.ratings import RatingModel, Ratings
 from streamd.learn.recommender.rows import Singles, Table, scatter
-from streamd.learn.recommender.scale import COUNT, MEAN, clip, observe, tame
+from streamd.learn.recommender.scale import COUNT, MEAN, clip, graded, observe, tame
 
 _COUNT, _ITEM_MEAN = range(2)
 USER_COLUMNS, ITEM_COLUMNS = 1, 2
@@ -29,8 +29,8 @@ class CollaborativeFilter(RatingModel):
         items: int,
         factors: int = 10,
         scale: tuple[float, float] | None = None,
-        learning_rate: float = 0.05,
-        l2: float = 0.05,
+        learning_rate: float = 0.1,
+        l2: float = 0.02,
     ) -> None:
         learned = factors * self.learns_items
         super().__init__(Table(users, USER_COLUMNS + factors), Table(items, ITEM_COLUMNS + learned), learned, scale)
@@ -103,7 +103,7 @@ def _learn(
             items[i, column] = 0
         said[n, 0] = clip(moments, bounds, _estimate(users, items, moments, features, u, i, n))
         said[n, 1] = moments[MEAN] if moments[COUNT] else math.nan
-        said[n, 2] = tame(moments, bounds, ratings.values[n])
+        said[n, 2] = graded(moments, bounds, ratings.values[n])
         if math.isnan(ratings.values[n]):
             continue
 

@@ -10,7 +10,7 @@ from streamd.engine.step import Step
 from streamd.events.batch import Events
 from streamd.learn.recommender.content import MOST_CATEGORIES
 from streamd.pipelines.recommender.settings import CatalogueSettings
-from streamd.pipelines.recommender.store import Store, marks_of
+from streamd.pipelines.recommender.store import Store
 
 _NO = frozenset({"false", "no", "0", ""})
 
@@ -38,11 +38,7 @@ def learn_catalogue(store: Store, settings: CatalogueSettings, events: Events, s
     bounds = np.concatenate(([0], np.minimum(sizes[kept], MOST_CATEGORIES).cumsum()))
 
     ids = events.texts[settings.item].take(kept)
-    rows, new = store.items.assign(ids)
-    store.ranker.admit(rows, new, marks_of(ids))
-    store.content.describe(rows, available[kept], bounds, flat, np.ascontiguousarray(events.numbers[kept]))
-    if store.ratings:
-        store.ratings.items.values[rows[new]] = 0
+    store.describe(ids, available[kept], bounds, flat, np.ascontiguousarray(events.numbers[kept]))
 
 
 def _names(value: Any) -> list[str]:

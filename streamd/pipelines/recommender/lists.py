@@ -1,9 +1,11 @@
 """The lists that queries answer with."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamd.errors import InvalidRequestError, NotFoundError
 from streamd.learn.compiled import Ints
@@ -11,10 +13,10 @@ from streamd.learn.recommender import history
 from streamd.learn.recommender.scoring import BARRED, Scorer, Scores
 from streamd.pipelines.recommender.catalogue import category_hash
 from streamd.pipelines.recommender.settings import LONGEST_LIST
-from streamd.pipelines.recommender.store import Store
+from streamd.pipelines.recommender.store import Store, marks_of
 
 NEW_ITEM_PLACES = slice(4, None, 10)
-"""The places in a personal list that go to items nobody has liked yet, if they match the user's taste."""
+"""The places in a personal list that go to items that nobody has acted on yet, if they match the user's taste."""
 LEAST_MATCH = 0.3
 
 
@@ -33,9 +35,11 @@ class Picks(NamedTuple):
     items: Ints
     scores: list[float]
     source: str
-    """Of the items that somebody has liked."""
+    """Of the items that somebody has acted on."""
     described: bool = False
     """Whether the catalogue chose the others."""
+    unknown: Sequence[str] = ()
+    """Candidates that the pipeline has never seen, which come last."""
 
 
 class Lists:
@@ -70,9 +74,12 @@ class Lists:
         if store.ratings and not store.ranker.personal and store.ratings.factors:
             factors = store.ratings.item_factors[: len(scores.values)]
             scores.values[:] -= np.linalg.norm(factors - factors[row], axis=1)
+        if not scores.values.any():  # nothing is known of the item
+            scores = self._scorer.for_entries()
         scores.values[row] = BARRED
         items = self._scorer.best(scores.values, *self._filter(scores, wanted, store.histories.of(-1)))
-        return Picks(items, scores.values[items].tolist(), "similar", len(scores.matches) > 0)
+        source = "similar" if scores.personal else "popular"
+        return Picks(items, scores.values[items].tolist(), source, len(scores.matches) > 0)
 
     def baseline(self, user: int, n: int) -> Ints:
         """The items that were liked most of late, but for those hidden from the user."""
@@ -80,17 +87,15 @@ class Lists:
 
     def answer(self, picks: Picks, user: int = -1) -> dict[str, list[dict[str, object]]]:
         ratings = self._store.predict(np.full(len(picks.items), user), picks.items)
-        liked = self._scorer.liked_by_anyone(picks.items)
-        rows = zip(self._store.items.names(picks.items), picks.scores, ratings.tolist(), liked.tolist(), strict=True)
+        sources = np.where(picks.described & ~self._scorer.acted_on(picks.items), "content", picks.source)
+        rows = [
+            *zip(self._store.items.names(picks.items), picks.scores, ratings.tolist(), sources.tolist(), strict=True)
+        ]
+        rows += [(item, min(picks.scores, default=0.0), math.nan, "unknown") for item in picks.unknown]
         return {
             "items": [
-                {
-                    "item": item,
-                    "score": score,
-                    "rating": None if np.isnan(rating) else rating,
-                    "source": "content" if picks.described and not known else picks.source,
-                }
-                for item, score, rating, known in rows
+                {"item": item, "score": score, "rating": None if math.isnan(rating) else rating, "source": source}
+                for item, score, rating, source in rows
             ]
         }
 
@@ -119,8 +124,8 @@ class Lists:
         values = scores.values[items].tolist()
         places = range(len(items))[NEW_ITEM_PLACES]
         if len(scores.matches) and places and wanted.candidates is None:
-            # With no likes they can hardly outscore the others, and unless they are shown they never get any.
-            unfit = self._scorer.liked_by_anyone(slice(len(scores.matches)))
+            # With no counts they can hardly outscore the others, and unless they are shown they never get any.
+            unfit = self._scorer.acted_on(slice(len(scores.matches)))
             unfit |= (scores.matches < LEAST_MATCH) | (scores.values == BARRED)
             new = self._scorer.best(np.where(unfit, BARRED, scores.matches), len(places), *limits)
             ordered = items.tolist()
@@ -128,4 +133,13 @@ class Lists:
                 if item not in ordered[:place]:
                     ordered = [*ordered[:place], item, *(other for other in ordered[place:] if other != item)]
             items = np.array(ordered[: len(items)], np.int64)
-        return Picks(items, values, "personal" if scores.personal else "popular", len(scores.matches) > 0)
+        source = "personal" if scores.personal else "popular"
+        return Picks(items, values, source, len(scores.matches) > 0, self._unknown(wanted, entries)[: n - len(items)])
+
+    def _unknown(self, wanted: Wanted, entries: Ints) -> list[str]:
+        if not wanted.candidates or wanted.category:
+            return []
+        excluded = set(wanted.exclude)
+        names = pa.array([name for name in dict.fromkeys(wanted.candidates) if name not in excluded], pa.string())
+        hidden = np.isin(marks_of(names), history.hidden_marks(entries))  # such an item was evicted
+        return list(names.filter((self._store.items.find(names) < 0) & ~hidden).to_pylist())

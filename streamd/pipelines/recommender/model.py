@@ -1,26 +1,25 @@
 """The recommender's model: events into the store, and its queries and commands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamd.engine.model import Model, Status
 from streamd.engine.results import Results
 from streamd.engine.step import Job, Step
 from streamd.errors import InvalidRequestError
 from streamd.events.batch import Events
-from streamd.learn.compiled import Array, Ints
-from streamd.learn.recommender import history
-from streamd.learn.recommender.ranker import Actions
-from streamd.learn.recommender.ratings import Ratings
+from streamd.events.texts import Texts, present
+from streamd.learn.compiled import Array, Flags, Ints
 from streamd.learn.recommender.scale import RatingScale
 from streamd.pipelines.recommender.actions import ActionTable
 from streamd.pipelines.recommender.catalogue import learn_catalogue
 from streamd.pipelines.recommender.lists import Lists, Wanted
 from streamd.pipelines.recommender.quality import Quality
 from streamd.pipelines.recommender.settings import CATALOGUE, RecommenderSettings
-from streamd.pipelines.recommender.store import Store, marks_of
+from streamd.pipelines.recommender.store import Store
 
 
 class RecommenderModel(Model):
@@ -49,32 +48,19 @@ class RecommenderModel(Model):
             pulls[self.opinions.dislikes(ratings)] = 0
             self.unrated += 0 if self._settings.action else int(np.count_nonzero(np.isnan(ratings)))
         users, items = events.texts[self._settings.user], events.texts[self._settings.item]
-        marks, predictions, tops = marks_of(items), np.full(len(events), np.nan), []
-
-        start = 0
+        predictions, tops, start = np.empty(len(events)), [], 0
         while start < len(events):  # in one piece, but for the events before which a list is made
-            sampled = self.quality.events == self.quality.next_sample
-            if sampled or self.top:
-                user = int(self.store.find_users(users.slice(start, 1))[0])
-            if sampled:
-                self._sample(user, int(self.store.items.find(items.slice(start, 1))[0]))
+            if self.quality.events == self.quality.next_sample:
+                self._sample(users.slice(start, 1), items.slice(start, 1))
             if self.top:
-                tops.append(self.store.items.names(self._lists.for_user(user, Wanted(self.top)).items.tolist()))
+                picks = self._lists.for_user(int(self.store.find_users(users.slice(start, 1))[0]), Wanted(self.top))
+                tops.append(self.store.items.names(picks.items.tolist()))
             size = 1 if self.top else min(self.quality.next_sample - self.quality.events, len(events) - start)
             part = slice(start, start + size)
-            user_rows, new_user = self.store.users.assign(users.slice(start, size))
-            item_rows, new_item = self.store.items.assign(items.slice(start, size))
-            entries = history.make_entries(marks[part], item_rows, ratings[part], pulls[part], hidden[part])
-            actions = Actions(user_rows, new_user, entries, new_item, events.time[part])
-            replaced, new_user, features = self.store.ranker.learn(actions, item_rows)
-            if model := self.store.ratings:
-                described = self.store.rating_features(features)
-                said = model.learn(
-                    Ratings(user_rows, item_rows, ratings[part], replaced, new_user, new_item, described)
-                )
-                self.quality.add_ratings(said)
-                predictions[part] = said[:, 0]
-            self.quality.events += size
+            ids = users.slice(start, size), items.slice(start, size)
+            said = self.store.learn(*ids, ratings[part], pulls[part], hidden[part], events.time[part])
+            self.quality.add_events(said)
+            predictions[part] = said[:, 0]
             start += size
 
         if step.wants_results and len(events):
@@ -103,12 +89,16 @@ class RecommenderModel(Model):
         return status
 
     def rehearse(self) -> None:
-        for item in self.store.items.names(self.store.items.recent(1)):
-            self.query_similar(item)
-            self.query_recommendations(items=[item])
-        for user in self.store.users.names(self.store.users.recent(1)):
-            self.query_recommendations(user)
-            self._forget(user)
+        # Made-up events may all have been skipped for their action, so this makes its own.
+        ids, ones = pa.array(["a", "b"]), np.ones(2, np.int64)
+        self.quality.add_events(self.store.learn(ids, ids, np.ones(2), ones, ones, ones))
+        if catalogue := self._settings.catalogue:
+            features = np.ones((2, len(catalogue.features)))
+            self.store.describe(ids, ones > 0, np.zeros(3, np.int64), np.zeros(0, np.int32), features)
+        self.query_similar("a")
+        self.query_recommendations("a")
+        self.query_recommendations(items=["a"])
+        self.store.forget("a")
 
     def query_recommendations(self, user: str | None = None, items: Sequence[str] = (), **wanted: Any) -> Any:
         """For a user, or for a visitor who has just liked `items`; with neither, popular items. See `Wanted`."""
@@ -123,32 +113,32 @@ class RecommenderModel(Model):
         return self._lists.answer(self._lists.similar(item, Wanted(**wanted)))
 
     def command_forget(self, step: Step, user: str) -> dict[str, bool]:
-        """Zero the user's id, vector and history. An unknown user is no error, so the request can be repeated."""
-        return {"forgotten": self._forget(user)}
-
-    def _forget(self, user: str) -> bool:
-        if (row := self.store.users.remove(user)) >= 0:
-            self.store.histories.forget(row)
-            if self.store.ratings:
-                self.store.ratings.users.values[row] = 0
-        return row >= 0
+        """An unknown user is no error, so the request can be repeated."""
+        return {"forgotten": self.store.forget(user)}
 
     def _select(self, events: Events, step: Step) -> tuple[Events, Ints, Ints]:
         """The events to learn, how much interest each shows, and whether it hides its item."""
         pulls, hidden = self._actions.read(events)
         kept = pulls >= 0
         step.skipped += len(events) - int(np.count_nonzero(kept))
-        if scale := self._settings.scale:
-            outside = ((events.numbers[:, 0] < scale[0]) | (events.numbers[:, 0] > scale[1])) & kept
-            if outside.any():
-                reason = f"`{self._settings.rating}` is outside the scale, {scale[0]:g} to {scale[1]:g}"
-                step.reject(events, np.flatnonzero(outside), reason)
-                kept &= ~outside
+        for faulty, reason in self._faults(events):
+            step.reject(events, np.flatnonzero(faulty & kept), reason)
+            kept &= ~faulty
         if kept.all():
             return events, pulls, hidden
         return events.take(np.flatnonzero(kept)), pulls[kept], hidden[kept]
 
-    def _sample(self, user: int, item: int) -> None:
+    def _faults(self, events: Events) -> Iterator[tuple[Flags, str]]:
+        for path in (self._settings.user, self._settings.item):
+            if events.texts[path].null_count:
+                yield ~present(events.texts[path]), f"no field `{path}`"
+        if self._settings.scale:
+            (low, high), ratings = self._settings.scale, events.numbers[:, 0]
+            if (outside := (ratings < low) | (ratings > high)).any():
+                yield outside, f"`{self._settings.rating}` is outside the scale, {low:g} to {high:g}"
+
+    def _sample(self, user_id: Texts, item_id: Texts) -> None:
+        user, item = int(self.store.find_users(user_id)[0]), int(self.store.items.find(item_id)[0])
         hit = item in self._lists.for_user(user, Wanted(10)).items.tolist()
         baseline_hit = item in self._lists.baseline(user, 10).tolist()
         # Without the ranker, a list costs more to make, and an event less to learn.

@@ -25,8 +25,9 @@ class Quality(Stateful):
         self.next_sample = 8
         """How many events come before the next one for which lists are made and checked."""
 
-    def add_ratings(self, said: Floats) -> None:
-        """`said` is what `RatingModel.learn` gave."""
+    def add_events(self, said: Floats) -> None:
+        """`said` is what `Store.learn` gave."""
+        self.events += len(said)
         _add_errors(self.errors, said)
 
     def add_sample(self, hit: bool, baseline_hit: bool, items: int, rarity: int) -> None:

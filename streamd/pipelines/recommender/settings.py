@@ -1,5 +1,6 @@
 """The settings of a `recommender` pipeline."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -66,9 +67,9 @@ class RecommenderSettings(PipelineSettings):
     """How ratings are predicted. `collaborative` and `content` are the textbook forms."""
     factors: int = Field(10, ge=1, le=256)
     """The length of the vectors that predict ratings."""
-    learning_rate: float = Field(0.05, gt=0, le=1)
+    learning_rate: float = Field(0.1, gt=0, le=1)
     """The step size α of the textbook forms."""
-    l2: float = Field(0.05, ge=0, le=1)
+    l2: float = Field(0.02, ge=0, le=1)
     """The regularisation λ of the textbook forms."""
 
     def build(self) -> Model:
@@ -80,12 +81,16 @@ class RecommenderSettings(PipelineSettings):
         schema = self.schema_for_events(
             ids=(self.user, self.item, *filter(None, [self.action])),
             numbers=(self.rating,) if self.rating else (),
-            required=((self.user,), (self.item,)),
+            # An action that is skipped, such as a page view, need not name an item: then the model checks.
+            required=() if self.weights else ((self.user,), (self.item,)),
         )
         inputs = {EVENTS: Input(self.topic, schema)}
         if self.catalogue:
             inputs[CATALOGUE] = Input(self.catalogue.topic, self.catalogue.records_schema(), from_start=True)
         return inputs
+
+    def schema_for_predictions(self) -> Schema:
+        return replace(super().schema_for_predictions(), required=((self.user,), (self.item,)))
 
     def identity(self) -> dict[str, Any]:
         names = {"user", "item", "rating", "ranker", "model", "factors"}
@@ -110,6 +115,8 @@ class RecommenderSettings(PipelineSettings):
             raise ValueError("`weights` and `hide_after` name actions; add `action`, the field that holds them")
         if self.weights and max(self.weights.values()) <= 0:
             raise ValueError("no action in `weights` shows interest; give one a weight above 0")
+        if self.memory < 16 << 10:
+            raise ValueError("a recommender needs a `memory` of at least 16KiB")
         if self.user == self.item:
             raise ValueError("`user` and `item` name the same field")
         return self

@@ -3,21 +3,19 @@
 import numpy as np
 
 from streamd.engine.keys import BYTES_PER_KEY, KeyTable
-from streamd.errors import StreamdError
 from streamd.events.texts import Texts, hashes
-from streamd.learn.compiled import Floats, Ints
+from streamd.learn.compiled import Flags, Floats, Ints
 from streamd.learn.recommender import biased, history, ranker
 from streamd.learn.recommender.content import Content
 from streamd.learn.recommender.history import Histories
-from streamd.learn.recommender.ratings import RatingModel
-from streamd.learn.recommender.rows import Singles
+from streamd.learn.recommender.ratings import RatingModel, Ratings
+from streamd.learn.recommender.rows import Int32s, Singles
 from streamd.learn.recommender.textbook import CollaborativeFilter, ContentFilter
 from streamd.learn.state import Stateful
 from streamd.pipelines.recommender.settings import RecommenderSettings
 
 ITEM_SHARE, USER_SHARE, HISTORY_SHARE, FOLLOWER_SHARE = 0.456, 0.29, 0.23, 0.024
 """Of `memory`. By default they hold a million items, a million users and over ten million of their ratings."""
-LEAST_MEMORY = 16 << 10
 
 
 class Store(Stateful):
@@ -33,8 +31,6 @@ class Store(Stateful):
         if settings.rating:
             per_user += 4 * (biased.USER_COLUMNS + factors)
             per_item += 4 * (biased.ITEM_COLUMNS + factors)
-        if settings.memory < LEAST_MEMORY:
-            raise StreamdError("a recommender needs a `memory` of at least 16KiB")
         users = max(1, int(settings.memory * USER_SHARE / per_user))
         items = max(1, min(int(settings.memory * ITEM_SHARE / per_item), history.MOST_ITEMS))
         entries = min(int(settings.memory * HISTORY_SHARE / history.BYTES_PER_ENTRY), 2**31 - 1)
@@ -50,6 +46,33 @@ class Store(Stateful):
             form = ContentFilter if self._content_based else CollaborativeFilter
             self.ratings = form(users, items, factors, settings.scale, settings.learning_rate, settings.l2)
 
+    def learn(self, users: Texts, items: Texts, ratings: Floats, pulls: Ints, hidden: Ints, times: Ints) -> Floats:
+        """Learn events in order; `history` says what a pull is. Gives what `RatingModel.learn` does, or NaNs."""
+        (user_rows, new_user), (item_rows, new_item) = self.users.assign(users), self.items.assign(items)
+        entries = history.make_entries(marks_of(items), item_rows, ratings, pulls, hidden)
+        actions = ranker.Actions(user_rows, new_user, entries, new_item, times)
+        replaced, new_user, stored = self.ranker.learn(actions, item_rows)
+        if not self.ratings:
+            return np.full((len(ratings), 3), np.nan)
+        features = self._rating_features(stored)
+        return self.ratings.learn(Ratings(user_rows, item_rows, ratings, replaced, new_user, new_item, features))
+
+    def describe(self, items: Texts, available: Flags, bounds: Ints, categories: Int32s, features: Floats) -> None:
+        """Take in catalogue entries, as `Content.describe` does."""
+        rows, new = self.items.assign(items)
+        self.ranker.admit(rows, new, marks_of(items))
+        self.content.describe(rows, available, bounds, categories, features)
+        if self.ratings:
+            self.ratings.items.values[rows[new]] = 0
+
+    def forget(self, user: str) -> bool:
+        """Zero the user's id, vector and history. Gives whether they were known."""
+        if (row := self.users.remove(user)) >= 0:
+            self.histories.forget(row)
+            if self.ratings:
+                self.ratings.users.values[row] = 0
+        return row >= 0
+
     def find_users(self, users: Texts | list[str]) -> Ints:
         """The row of each user, or -1 if they are unknown or their history was evicted."""
         rows = self.users.find(users)
@@ -64,9 +87,9 @@ class Store(Stateful):
             return self.ratings.predict(users, items)
         features = self.content.features.values[items]
         features[items < 0] = np.nan
-        return self.ratings.predict(users, items, self.rating_features(features))
+        return self.ratings.predict(users, items, self._rating_features(features))
 
-    def rating_features(self, stored: Singles) -> Floats:
+    def _rating_features(self, stored: Singles) -> Floats:
         """What the content-based form takes for x: 1, then the features as the catalogue gave them."""
         if not self._content_based:
             return np.empty((len(stored), 0))

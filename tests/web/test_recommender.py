@@ -1,0 +1,70 @@
+from urllib.parse import quote
+
+import pytest
+
+from tests.services import wait_until
+from tests.services.streamd import Streamd
+
+ODD = 'a/b <c> "d"?\n%2F'
+SHOP = {
+    "kind": "recommender",
+    "topic": "ratings",
+    "user": "user",
+    "item": "item",
+    "rating": "rating",
+    "catalogue": {"topic": "products", "item": "id", "categories": ["tags"]},
+}
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recommender")
+    with Streamd(folder, {"data_dir": str(folder / "data"), "pipelines": {"shop": SHOP}}) as streamd:
+        streamd.send("products", [{"id": item, "tags": ["odd" if item % 2 else "even"]} for item in range(30)])
+        pairs = [(user, item) for user in range(20) for item in range(user)] + [(ODD, 1), (1, ODD), ("leaver", 0)]
+        streamd.send("ratings", [{"user": user, "item": item, "rating": 5} for user, item in pairs])
+        streamd.wait_for("shop", events=len(pairs))
+        wait_until(lambda: streamd.get("shop")["parameters"]["items"] == 31)
+        yield streamd
+
+
+def names(answer):
+    return [row["item"] for row in answer["items"]]
+
+
+def test_a_list_has_its_fields_and_obeys_its_filters(daemon):
+    rows = daemon.get("shop/users/5/recommendations")["items"]
+    assert [list(row) for row in rows] == [["item", "score", "rating", "source"]] * 10
+    odd = daemon.get("shop/users/5/recommendations", n=100, category="odd", exclude=["7", "9"])
+    assert sorted(map(int, names(odd))) == [5, *range(11, 30, 2)]
+    assert daemon.get("shop/popular", n=3) == daemon.get("shop/users/unknown/recommendations", n=3)
+
+
+def test_ids_may_hold_any_text(daemon):
+    items = names(daemon.get(f"shop/users/{quote(ODD, safe='')}/recommendations", n=100))
+    assert ODD in items
+    assert "1" not in items
+    assert ODD not in names(daemon.get(f"shop/items/{quote(ODD)}/similar", n=100))
+
+
+def test_visitors_and_candidates(daemon):
+    assert not {"1", "2"} & set(names(daemon.post("shop/recommendations", {"items": [1, 2], "n": 100})))
+    ranked = daemon.post("shop/recommendations", {"user": 5, "candidates": list(range(20))})
+    assert sorted(map(int, names(ranked))) == list(range(5, 20))
+
+
+@pytest.mark.parametrize("path", ["popular?n=0", "popular?n=1001", "popular?categroy=odd"])
+def test_bad_requests_are_refused(daemon, path):
+    assert daemon.http.get(f"/v1/pipelines/shop/{path}").status_code in (400, 422)
+
+
+def test_an_unknown_item_is_not_found(daemon):
+    assert daemon.http.get("/v1/pipelines/shop/items/unknown/similar").status_code == 404
+
+
+def test_a_deleted_user_stays_deleted_after_a_kill(daemon):
+    assert "0" not in names(daemon.get("shop/users/leaver/recommendations", n=100))
+    assert daemon.http.delete("/v1/pipelines/shop/users/leaver").json() == {"forgotten": True}
+    daemon.kill()
+    daemon.start()
+    assert daemon.get("shop/users/leaver/recommendations", n=100) == daemon.get("shop/popular", n=100)
