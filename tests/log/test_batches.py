@@ -4,6 +4,7 @@ import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import calc_crc32c
 
 from streamd.errors import StreamdError
 from streamd.events.batch import NO_TIME
@@ -65,3 +66,12 @@ def test_a_header_that_is_not_text_does_not_stop_the_partition():
     builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
     builder.append(0, 1, None, b"a", [("trace", b"\xff"), ("none", None)])
     assert Unpacker(PARTITION, bytes(builder.build()), [], 0, 1).take().records.values == [b"a"]
+
+
+def test_a_header_name_that_is_not_text_is_an_error_that_names_the_place():
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
+    builder.append(0, 1, None, b"a", [("name", b"")])
+    data = bytes(builder.build()).replace(b"name", b"na\xffe")
+    resealed = data[:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
+    with pytest.raises(StreamdError, match=r"events\[3\] .* offset 0: 'utf-8' codec"):
+        Unpacker(PARTITION, resealed, [], 0, 1).take()

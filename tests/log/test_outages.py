@@ -15,6 +15,8 @@ from tests.log.driving import create, read_to, reading, sharing, values_of, writ
 from tests.services import eventually, free_port
 from tests.services.kafka import Cluster
 
+QUICK_FAILOVER = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
+
 
 def patience(monkeypatch, seconds):
     for module in brokers, reader_module:
@@ -47,8 +49,21 @@ async def test_a_server_that_never_answers_hangs_nothing(tmp_path, monkeypatch):
             peer.close()
 
 
+async def test_a_server_that_is_not_kafka_is_a_clear_error(tmp_path):
+    def answer(_, peer):
+        peer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        peer.close()
+
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", port := free_port()),
+        open_log(KafkaSettings(bootstrap_servers=f"127.0.0.1:{port}"), tmp_path) as log,
+    ):
+        with pytest.raises(UnavailableError, match=r"closed the connection; check kafka\.bootstrap_servers"):
+            await log.partitions("t")
+
+
 async def test_an_outage_is_reported_and_everything_resumes_after_it(tmp_path, topic, monkeypatch):
-    with Cluster() as cluster:
+    with Cluster(properties=QUICK_FAILOVER) as cluster:
         async with open_log(KafkaSettings(bootstrap_servers=cluster.bootstrap), tmp_path) as log:
             [partition] = await create(log, topic)
             await write(log, partition, [b"before"])
@@ -73,8 +88,7 @@ async def test_an_outage_is_reported_and_everything_resumes_after_it(tmp_path, t
 
 async def test_a_killed_leader_costs_no_record_and_repeats_none(tmp_path, topic, monkeypatch):
     patience(monkeypatch, 200)
-    quick = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
-    with Cluster(3, properties=quick) as cluster:
+    with Cluster(3, properties=QUICK_FAILOVER) as cluster:
         async with open_log(KafkaSettings(bootstrap_servers=cluster.bootstrap), tmp_path) as log:
             partitions = await create(log, topic, 3, durable=True)
             values = [b"%d" % i for i in range(40)]

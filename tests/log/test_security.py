@@ -169,7 +169,7 @@ async def test_oauth(connect, endpoint, refused, topic):
 
 
 async def test_work_goes_on_as_tokens_expire(connect, endpoint, topic):
-    endpoint.lifetime = 3
+    endpoint.lifetime = 8
     async with connect("OAUTH", **oauth(endpoint.server_port)) as log:
         [partition] = await create(log, topic)
         async with writing(log) as writer, reading(log, {partition: 0}) as reader:

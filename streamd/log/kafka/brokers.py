@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka.conn import collect_hosts
-from aiokafka.errors import IncompatibleBrokerVersion, KafkaError
+from aiokafka.errors import IncompatibleBrokerVersion
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from streamd.errors import StreamdError, UnavailableError
@@ -38,6 +38,7 @@ class Brokers:
         self._connector = Connector(settings)
         self._bootstrap = [Address(host, port) for host, port, _ in collect_hosts(settings.bootstrap_servers)]
         self._contacts = list(self._bootstrap)
+        self._unreachable: set[Address] = set()
         self._idle: defaultdict[Address, list[Any]] = defaultdict(list)
         self._coordinators: dict[str, Address] = {}
         self._controller: Address | None = None
@@ -58,10 +59,13 @@ class Brokers:
                 response = await connection.send(request)
         except (NotImplementedError, IncompatibleBrokerVersion) as error:
             raise StreamdError(f"the version of Kafka at {address} is not supported: {error}") from None
-        except (OSError, KafkaError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
+            # aiokafka's errors are RuntimeErrors, as is uvloop's for a write to a socket that has just closed.
+            self._unreachable.add(address)
             self._close_idle(address)
             raise UnavailableError(f"cannot reach Kafka at {address}: {self._explain(error)}") from None
         else:
+            self._unreachable.discard(address)
             if not self._closed:
                 self._idle[address].append(connection)
                 connection = None
@@ -73,12 +77,11 @@ class Brokers:
     async def send_any(self, request: Any) -> Any:
         """Ask each known broker, and each bootstrap server, until one answers. That one is asked first next time."""
         failures = []
-        for address in list(self._contacts):
+        for address in sorted(self._contacts, key=self._unreachable.__contains__):
             try:
                 response = await self.send(address, request)
             except UnavailableError as error:
                 failures.append(error)
-                self._contacts.sort(key=address.__eq__)
             else:
                 self._contacts.sort(key=address.__ne__)
                 self._reached = True
@@ -177,7 +180,7 @@ class Brokers:
         hint = "" if self._reached else "; check kafka.bootstrap_servers and kafka.security_protocol"
         if isinstance(error, TimeoutError):
             return f"no answer in {REQUEST_SECONDS:g}s{hint}"
-        if isinstance(error, KafkaError | ConnectionResetError):
+        if isinstance(error, RuntimeError | ConnectionResetError):
             return f"it closed the connection{hint}"
         if isinstance(error, ConnectionRefusedError):
             return "the connection was refused"

@@ -28,6 +28,8 @@ REBALANCE_SECONDS = 60
 """How long the others wait for a member that is alive but still saving."""
 RECOUNT_SECONDS = 5.0
 LEAVE_SECONDS = 2.0
+QUIET_FAILURES = 8
+"""A few failures in a row are ordinary: a new cluster has no coordinator until it is first asked for one."""
 
 _EXPELLED = (codes.UNKNOWN_MEMBER, codes.ILLEGAL_GENERATION)
 _Owners = list[tuple[Partition, str]]
@@ -42,7 +44,7 @@ class Membership:
         self._beat_seconds = min(1.0, session_ms / 4000)
         self._member_id, self._generation = "", -1
         self._assignment = Assignment(0, frozenset(), {})
-        self._troubled = False
+        self._failures = 0
 
     async def run(self, member: Member) -> None:
         """Stay in the group through any outage, until cancelled."""
@@ -146,14 +148,14 @@ class Membership:
         if code in (*_EXPELLED, codes.REBALANCE_IN_PROGRESS):
             return False
         codes.check(code, f"join group {self._group}")
-        self._troubled = False
+        self._failures = 0
         return True
 
     def _note(self, error: UnavailableError) -> None:
         self._brokers.forget()
-        if not self._troubled:
+        self._failures += 1
+        if self._failures == QUIET_FAILURES:
             logger.warning("waiting for the group's coordinator", group=self._group, reason=str(error))
-        self._troubled = True
 
     async def _send(self, request: Any, wait: float = 0.0) -> Any:
         return await self._brokers.send_coordinator(self._group, request, wait)

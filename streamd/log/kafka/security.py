@@ -155,3 +155,11 @@ class _OAuthLogin(OAuthAuthenticator):  # type: ignore[misc]
 class _Connection(AIOKafkaConnection):  # type: ignore[misc]
     def authenticator_oauth(self) -> _OAuthLogin:
         return _OAuthLogin(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
+
+    def close(self, reason: int | None = None, exc: BaseException | None = None) -> Any:
+        """At once: a polite close waits on the broker, which may be the very thing that is stuck."""
+        transport = self._writer and self._writer.transport
+        closed = super().close(reason, exc)
+        if transport:
+            transport.abort()
+        return closed
