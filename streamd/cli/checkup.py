@@ -96,11 +96,9 @@ class Checkup:
         print("Where the cluster has ACLs, ask for:")
         inputs = {source.topic for settings in self._config.pipelines.values() for source in settings.inputs().values()}
         for topic in sorted(inputs):
-            print(f"  topic {topic}: Read, Describe")
-        print(
-            f"  topics prefixed {self._names.name}.: Read, Write, Describe, DescribeConfigs, Delete (to trim snapshots)"
-        )
-        print(f"  groups prefixed {self._names.name}.: Read, Describe")
+            print(f"  topic {topic}: Read")
+        print(f"  topics prefixed {self._names.name}.: Read, Write, Delete, DescribeConfigs (and Create, Alter)")
+        print(f"  groups prefixed {self._names.name}.: Read")
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:

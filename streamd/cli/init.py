@@ -53,6 +53,8 @@ def init(
         format, events = _sample_file(source)
     if not events:
         raise StreamdError(f"{source} has no events that can be read")
+    for event in events if format == "otlp" else ():  # other names for `fields.value`
+        event["fields"] = {name: value for name, value in event["fields"].items() if name not in ("gauge", "counter")}
     guesser = Guesser(events)
     settings = guesser.pipeline(kind and kind.value, target)
     if format != "json":
@@ -74,7 +76,7 @@ def _sample_file(path: str) -> Sample:
     with open_file(path) as file:
         records = list(islice(chain.from_iterable(c.records() for c in file.chunks(every_column=True)), SAMPLE_SIZE))
     format = (not file.columns and sample_format(records, Schemas())) or "json"
-    return format, sample_events(format, records, Schemas())
+    return format, sample_events(format, records, Schemas(), envelope=False)
 
 
 async def _sample_topic(topic: str, broker: str | None, config: Path | None) -> Sample:
@@ -96,7 +98,7 @@ async def _sample_topic(topic: str, broker: str | None, config: Path | None) -> 
     registry = Registry(to.schema_registry)
     try:
         format = await registry.guess_format(values) or "json"
-        events = await registry.sample(format, values)
+        events = await registry.sample(format, values, envelope=False)
     finally:
         await registry.close()
     if not events and format in ("avro", "protobuf") and not to.schema_registry:

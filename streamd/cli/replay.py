@@ -46,8 +46,6 @@ def replay(
     from streamd.engine import snapshot
     from streamd.engine.model import EVENTS
     from streamd.offline.replay import Replay
-    from streamd.offline.report.document import write_report
-    from streamd.offline.report.replay import ReportedReplay
     from streamd.offline.summary import describe
 
     loaded = load_config(config)
@@ -68,6 +66,9 @@ def replay(
     with ExitStack() as stack:
         lines = sys.stdout.buffer if piped else stack.enter_context(out.open("wb")) if out else None
         if report:
+            from streamd.offline.report.document import write_report
+            from streamd.offline.report.replay import ReportedReplay
+
             scratch = stack.enter_context(TemporaryFile(dir=report.parent))  # the usual folder may be held in memory
         run = ReportedReplay(name, settings, lines, scratch) if report else Replay(name, settings, lines)
         if top:

@@ -68,4 +68,4 @@ def test_on_kafka_it_lists_the_topics_to_ask_for_and_creates_none(streamd, confi
     first, second = streamd("check", "c.yaml"), streamd("check", "c.yaml")
     assert (first.code, first) == (0, second)
     assert f"{name}.p.state: 1 partition, cleanup.policy=delete, retention.ms=-1" in second.out
-    assert f"topic in-{name}: Read, Describe" in second.out
+    assert f"topic in-{name}: Read\n" in second.out

@@ -16,6 +16,10 @@ def events(event):
     return "\n".join(json.dumps(event(n)) for n in range(200))
 
 
+def gauge(name, n):
+    return {"name": name, "gauge": {"dataPoints": [{"asDouble": n % 7, "timeUnixNano": str((START + n) * 10**9)}]}}
+
+
 SOURCES = {
     "metrics": (
         table(",createdAt,host,cpu,request_id", lambda n: (n, START + n, f"w{n % 3}", n % 7 / 2, n * 13)),
@@ -61,6 +65,16 @@ SOURCES = {
     "prometheus": (
         events(lambda n: {"value": str(n), "name": "up", "labels": {"__name__": "up", "port": str(n % 2)}}),
         {"kind": "anomaly", "key": "labels", "features": ["value"]},
+    ),
+    "debezium": (
+        events(
+            lambda n: {"op": "c", "ts_ms": START, "source": {"lsn": n}, "before": None, "after": {"id": n, "x": n % 7}}
+        ),
+        {"kind": "anomaly", "format": "debezium", "features": ["x"]},
+    ),
+    "otlp": (
+        events(lambda n: {"resourceMetrics": [{"scopeMetrics": [{"metrics": [gauge("ab"[n % 2], n)]}]}]}),
+        {"kind": "anomaly", "format": "otlp", "key": "name", "time": "timestamp", "features": ["fields.value"]},
     ),
     "logs": (
         events(lambda n: {"@timestamp": f"2026-09-01T08:{n // 4:02}:00Z", "message": f"request {n}"}),

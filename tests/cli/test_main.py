@@ -1,3 +1,4 @@
+import gzip
 import json
 import signal
 import subprocess
@@ -50,6 +51,14 @@ def test_a_closed_pipe_is_quiet(streamd, configure):
         assert tail.stdout.readline() == b'{"x":1}\n'
         tail.stdout.close()
         assert tail.stderr.read() == b""
+
+
+def test_a_file_can_be_piped_in(configure):
+    configure(kind="anomaly", features=["x"])
+    rows = b"note,x\n" + '"é\nb",1\n'.encode() * 300_000
+    for content in (rows, gzip.compress(rows)):
+        run = subprocess.run([*STREAMD, "replay", "c.yaml", "-", "--json"], input=content, capture_output=True)
+        assert (json.loads(run.stdout)["rows"], json.loads(run.stdout)["events"]) == (300_000, 300_000)
 
 
 def test_rows_flow_promptly_from_a_pipe_to_tail_and_ctrl_c_is_quiet(configure):

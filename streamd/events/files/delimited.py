@@ -85,6 +85,7 @@ class Delimited:
         self, rows: pa.Array, lines: Ints, faults: dict[int, str], places: Mapping[str, int], padded: bool
     ) -> Chunk:
         numbered = pc.binary_join_element_wise(pa.array(lines).cast("string").view("binary"), rows, self._delimiter)
+        self._scratch.unlink(missing_ok=True)  # rewriting a file in place makes ext4 flush it to disk
         self._scratch.write_bytes(numbered.buffers()[2][: numbered.total_values_length])
         types = ", ".join(f"c{place}: 'varchar'" for place in range(len(self._layout.names)))
         table = self._database.sql(

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import select
 import stat
 import sys
 import zlib
@@ -19,6 +20,7 @@ from streamd.errors import StreamdError
 
 BLOCK_BYTES = 2 << 20
 MAX_LINE_BYTES = 16 << 20
+_PIPE_BYTES, _PIPE_PAUSE = 64 << 10, 0.002
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 
 
@@ -57,9 +59,9 @@ class Source:
     def blocks(self, encodings: Sequence[str]) -> Iterator[Block]:
         """From a pipe, each block is whatever has arrived. The first that is not ASCII tells the encoding."""
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        data, rest, line, encoding = self.head, b"", 1, "ascii"
+        data, rest, line, encoding = self.head, b"", 1, ""
         while True:
-            if encoding == "ascii":
+            if not encoding or (encoding == "ascii" and not data.isascii()):
                 found = chardet.detect(
                     data, max_bytes=BLOCK_BYTES, include_encodings=encodings, no_match_encoding="utf-8"
                 )
@@ -98,7 +100,17 @@ class Source:
 
     def _read(self) -> bytes:
         try:
-            waits = self.size is not None or self._stream is not self._raw
-            return self._stream.read(BLOCK_BYTES) if waits else self._stream.read1(BLOCK_BYTES)
+            if self.size is None and self._stream is self._raw:
+                return self._arrived()
+            return self._stream.read(BLOCK_BYTES)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise StreamdError(f"{self.name} is damaged or cut short: {error}") from None
+
+    def _arrived(self) -> bytes:
+        """What a pipe gives until its writer pauses. It holds little at once, and small blocks are slow."""
+        parts = [self._raw.read1(_PIPE_BYTES)]
+        while (
+            parts[-1] and len(parts) * _PIPE_BYTES < BLOCK_BYTES and select.select([self._raw], [], [], _PIPE_PAUSE)[0]
+        ):
+            parts.append(self._raw.read1(_PIPE_BYTES))
+        return b"".join(parts)
