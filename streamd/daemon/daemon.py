@@ -13,6 +13,7 @@ from streamd.daemon.metrics import Metrics, TaskStatus
 from streamd.daemon.names import Names, task_count
 from streamd.daemon.notifiers.settings import AlertmanagerSettings, WebhookSettings
 from streamd.daemon.ownership import Ownership
+from streamd.daemon.recovery import resolve_abandoned
 from streamd.daemon.rehearsal import rehearse
 from streamd.daemon.retry import persist
 from streamd.daemon.router import Call, Forward, Router
@@ -111,10 +112,11 @@ class Daemon:
                 await self._provision()
 
     async def _supervise(self, parts: asyncio.TaskGroup) -> None:
-        """Give up when failure is total, and run the notifiers while this instance owns the alerts topic."""
+        """Give up when failure is total, and look after the alerts topic while this instance owns it."""
         loop = asyncio.get_running_loop()
         starting_until = loop.time() + _STARTING_SECONDS
         notifying: list[asyncio.Task[None]] = []
+        tasks_run: set[Partition] = set()
         while await self._changed.wait():
             self._changed.clear()
             keepers, assignment = self._ownership.keepers.values(), self._ownership.assignment
@@ -123,14 +125,17 @@ class Daemon:
                 refused = isinstance(failure, IncompatibleStateError) and loop.time() < starting_until
                 if refused or len(failures) == len(keepers):
                     raise failure
-            if assignment and Partition(self._context.names.alerts, 0) in assignment.mine:
-                notifying = notifying or [parts.create_task(self._notify(name)) for name in self._notifiers]
-            else:
+            if not (assignment and Partition(self._context.names.alerts, 0) in assignment.mine):
                 while notifying:
                     notifying.pop().cancel()
+                continue
+            notifying = notifying or [parts.create_task(self._notify(name)) for name in self._notifiers]
+            if assignment.owners.keys() != tasks_run:
+                tasks_run = set(assignment.owners)
+                parts.create_task(persist(partial(resolve_abandoned, self._context, self._ownership.is_run)))
 
     async def _notify(self, name: str) -> None:
-        from streamd.daemon.notifiers import notify
+        from streamd.daemon.notifiers.notifier import notify  # httpx is slow to import, and most starts need none
 
         def report(outcome: str, count: int) -> None:
             self.metrics.notifications.labels(name, outcome).inc(count)
@@ -141,13 +146,16 @@ class Daemon:
         group = names.notifier_group(name)
         await notify(log, names.alerts, group, self._notifiers[name], report, caught_up=self._caught_up)
 
-    async def _caught_up(self, alert: Alert) -> bool:
-        if alert.pipeline not in self.pipelines:
-            return True
+    async def _caught_up(self, alert: Alert) -> int | None:
+        """Since when the alert's task has had no backlog."""
+        if not self._ownership.is_run(Partition(self._context.names.state(alert.pipeline), alert.task)):
+            return 1  # nothing more will come of it
         try:
-            return bool((await self.router.ask(Call("query", alert.pipeline, "status", {}, alert.task)))["caught_up"])
+            status = await self.router.ask(Call("query", alert.pipeline, "status", {}, alert.task))
         except StreamdError:
-            return False
+            return None
+        since: int | None = status.get("caught_up_at")
+        return since
 
     def _statuses(self) -> Iterator[TaskStatus]:
         for keeper in self._ownership.keepers.values():

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -16,7 +16,7 @@ from streamd.daemon.worker import Worker
 from streamd.engine.model import PipelineSettings
 from streamd.engine.task import Task
 from streamd.errors import StreamdError, UnavailableError
-from streamd.log.protocol import Partition
+from streamd.log.protocol import Partition, writing
 
 logger = structlog.get_logger()
 
@@ -114,9 +114,7 @@ class Keeper:
 
     async def _attempt(self, *backoffs: Backoff) -> None:
         log = self._context.log
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback((snapshots := await log.writer()).close)
-            stack.push_async_callback((outputs := await log.writer()).close)
+        async with writing(log) as snapshots, writing(log) as outputs:
             store = Store(log, Partition(self._context.names.state(self.pipeline), self.number))
             claim = Claim(store, snapshots)
             await claim.take()

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from streamd.daemon.dead_letters import dead_letters
 from streamd.daemon.names import Names
-from streamd.engine.incidents import Alert
 from streamd.engine.step import Step
 from streamd.engine.task import Task
 from streamd.events.batch import Records
@@ -29,7 +28,9 @@ class Outbox:
     async def send(self, step: Step, records: Records | None = None) -> None:
         """Waits only while the writer is full, so that a slow output slows the input."""
         task = self._task
-        await self.send_alerts(step.alerts)
+        if step.alerts:
+            incidents = [alert.incident.encode() for alert in step.alerts]
+            await self._append(Partition(self._names.alerts, 0), _encode_to_fit(step.alerts), incidents)
         if step.rejects and records is not None:
             letters = dead_letters(task, records, step.rejects, self._with_payload)
             await self._append(Partition(self._names.dead_letters, 0), letters)
@@ -37,11 +38,6 @@ class Outbox:
             keys = None if results.events.key is None else results.events.key.view(pa.binary()).to_pylist()
             values = _encode_to_fit(results.objects(task.seed("result")))
             await self._append(Partition(self._names.results(task.pipeline), task.number), values, keys)
-
-    async def send_alerts(self, alerts: Sequence[Alert]) -> None:
-        if alerts:
-            keys = [alert.incident.encode() for alert in alerts]
-            await self._append(Partition(self._names.alerts, 0), _encode_to_fit(alerts), keys)
 
     def unconfirmed(self) -> list[asyncio.Future[int]]:
         """The writes so far that are not known to be stored."""

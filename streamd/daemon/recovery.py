@@ -2,20 +2,21 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 
 from streamd.daemon.context import Context
 from streamd.daemon.control import Command, read_commands
+from streamd.daemon.notifiers.ledger import open_incidents
 from streamd.daemon.outbox import Outbox, confirm
 from streamd.daemon.progress import Progress
 from streamd.daemon.store import Claim, Manifest, Store, Stored
 from streamd.engine.incidents import Alert, Cause, resolved
 from streamd.engine.model import PipelineSettings
 from streamd.engine.task import Task
-from streamd.log.protocol import Bounds, Log, Partition
-from streamd.log.scan import scan
+from streamd.log.protocol import Bounds, Partition, writing
 
 
 class Recovered(NamedTuple):
@@ -59,22 +60,24 @@ async def resolve_orphans(context: Context, task: Task, outbox: Outbox, learning
         await confirm(outbox.unconfirmed())
         known = {alert.incident for alert in task.incidents.open.values()}
         span = (await context.log.bounds([alerts]))[alerts]
-    now = task.clock.watermark or time.time_ns() // 1_000_000
-    await outbox.send_alerts(
-        [
-            resolved(alert, Cause(alert.key, now), "lost")
-            for alert in await open_incidents(context.log, {alerts: span})
-            if (alert.pipeline, alert.task) == (task.pipeline, task.number)
-            and alert.incident not in known
-            and task.incidents.find(alert.incident) is None
-        ]
-    )
+
+    def orphaned(alert: Alert) -> bool:
+        mine = (alert.pipeline, alert.task) == (task.pipeline, task.number)
+        return mine and alert.incident not in known and task.incidents.find(alert.incident) is None
+
+    await _resolve(context, span, orphaned)
 
 
-async def open_incidents(log: Log, spans: dict[Partition, Bounds]) -> list[Alert]:
-    latest = {}
-    async for records in scan(log, spans):
-        for value in records.values:
-            alert = msgspec.json.decode(value or b"", type=Alert)
-            latest[alert.incident] = alert
-    return [alert for alert in latest.values() if alert.status == "firing"]
+async def resolve_abandoned(context: Context, is_run: Callable[[Partition], bool]) -> None:
+    """Resolve each open incident of a task that no instance runs any more, as when a pipeline leaves the config."""
+    alerts = Partition(context.names.alerts, 0)
+    span = (await context.log.bounds([alerts]))[alerts]
+    await _resolve(context, span, lambda alert: not is_run(Partition(context.names.state(alert.pipeline), alert.task)))
+
+
+async def _resolve(context: Context, span: Bounds, lost: Callable[[Alert], bool]) -> None:
+    alerts, now = Partition(context.names.alerts, 0), time.time_ns() // 1_000_000
+    if firing := list(filter(lost, await open_incidents(context.log, {alerts: span}))):
+        values = [msgspec.json.encode(resolved(alert, Cause(alert.key, now), "lost")) for alert in firing]
+        async with writing(context.log) as writer:
+            await (await writer.append(alerts, values, [alert.incident.encode() for alert in firing]))

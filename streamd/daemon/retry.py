@@ -27,7 +27,7 @@ class Backoff:
         self._pause = self._shortest
 
 
-async def persist(attempt: Callable[[], Awaitable[T]], on_fault: Callable[[str | None], None]) -> T:
+async def persist(attempt: Callable[[], Awaitable[T]], on_fault: Callable[[str | None], None] = lambda _: None) -> T:
     """Call `attempt` until it is not unavailable. `on_fault` hears each cause, and None once it has passed."""
     backoff = Backoff()
     while True:

@@ -14,7 +14,7 @@ from streamd.engine.model import PipelineSettings
 from streamd.engine.task import Task
 from streamd.errors import IncompatibleStateError, StreamdError
 from streamd.learn.state import State
-from streamd.log.protocol import Log, Partition
+from streamd.log.protocol import Log, Partition, writing
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,7 @@ class StoredPipeline:
             )
         for spec in self.names.specs(self.pipeline, self.settings, await task_count(self.log, self.settings)):
             await self.log.ensure(spec)
-        writer = await self.log.writer()
-        try:
+        async with writing(self.log) as writer:
             for partition in await self._partitions():
                 number = partition.number
                 task = tasks[number] if number < len(tasks) else Task(self.pipeline, self.settings, number)
@@ -92,8 +91,6 @@ class StoredPipeline:
                 await claim.take()
                 manifest = await claim.write(memoryview(snapshot.dumps(task.state())))
                 await self.log.trim(partition, manifest.first)
-        finally:
-            await writer.close()
 
     async def _partitions(self) -> list[Partition]:
         topic = self.names.state(self.pipeline)

@@ -46,6 +46,7 @@ class Worker:
         self._inputs = {source.topic: (name, Decoder(source.schema)) for name, source in task.settings.inputs().items()}
         self._batch_size = 64
         self._draining = False
+        self._caught_up_at: int | None = None
         self._quiet_since = time.monotonic()
         self._registry_fault: str | None = None
         self.feed = Feed(context.log, task.settings, task.number, progress, self._accept)
@@ -115,6 +116,7 @@ class Worker:
             while self._commands and self.feed.reached(self._commands[0][1].stamp):
                 await self._repeat(*self._commands.popleft())
             self.serving = not self._commands
+            self._caught_up_at = (self._caught_up_at or _now()) if self.feed.caught_up else None
             if taken := await self.feed.next(self._batch_size, self._commands[0][1].stamp if self._commands else None):
                 await self._apply(taken)
             if self.task.model.needs_ticks and self.serving:
@@ -188,7 +190,7 @@ class Worker:
     async def _watch(self) -> None:
         orphans_resolved = False
         while True:
-            if not orphans_resolved and self.serving and self.feed.caught_up:
+            if not orphans_resolved and self.serving and self._caught_up_at:
                 with suppress(UnavailableError):
                     await resolve_orphans(self._context, self.task, self._outbox, self._learning)
                     orphans_resolved = True
@@ -211,7 +213,8 @@ class Worker:
         waiting = [f"waiting for the topic {topic} to be created" for topic in self.feed.missing]
         return {
             "lag": self.feed.lag,
-            "caught_up": self.feed.caught_up,
+            "caught_up": self._caught_up_at is not None,
+            "caught_up_at": self._caught_up_at,
             "saved_at": saved and round(1000 * saved.saved_at),
             "snapshot_bytes": saved.size if saved else 0,
             "warnings": [warning for warning in (self.fault, self.vitals.warning, *waiting) if warning],

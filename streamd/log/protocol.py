@@ -5,7 +5,8 @@ the caller then closes the reader or writer and makes another. A fault that will
 permission, a full disk) raises `StreamdError`, whose message names the cause and never a secret.
 """
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -133,3 +134,13 @@ class Log(Protocol):
     async def has_members(self, group: str) -> bool: ...
 
     async def close(self) -> None: ...
+
+
+@asynccontextmanager
+async def writing(log: Log) -> AsyncIterator[Writer]:
+    """A writer that is closed at the end of the block."""
+    writer = await log.writer()
+    try:
+        yield writer
+    finally:
+        await writer.close()

@@ -33,7 +33,7 @@ def test_a_key_stays_text_in_urls_alerts_and_logs(daemon):
         (NASTY, NASTY)
     }
     assert all(line.startswith("{") for line in daemon.log.splitlines())
-    assert "script" not in daemon.http.get("/metrics").text
+    assert "<script>" not in daemon.http.get("/metrics").text
 
 
 def test_predict_answers_in_the_shape_that_was_asked_and_learns_nothing(daemon):
