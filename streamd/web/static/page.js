@@ -8,13 +8,17 @@ const RATE_POLLS = 5; // how many polls a rate is averaged over
 /** The daemon's reason for refusing a call, or that it did not answer. Any other error is a bug of this page. */
 class ApiError extends Error {}
 
+function request(path, options) {
+  const url = new URL(path, location.origin + location.pathname); // fetch refuses a URL with a password in it
+  return fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+}
+
 /** A call under /v1/pipelines. */
 async function api(path, body) {
   const post = body && { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json" } };
-  const url = new URL(`v1/pipelines${path}`, location.origin + location.pathname); // fetch refuses a URL with a password
   let response, answer;
   try {
-    response = await fetch(url, { ...post, signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+    response = await request(`v1/pipelines${path}`, post);
     answer = await response.json();
   } catch {
     throw new ApiError(response ? `the server answered with status ${response.status}` : "the daemon does not answer");
@@ -29,6 +33,7 @@ class Card {
   #figures = el("div.stack");
   #noticeChanges = changes();
   #counts = [];
+  unavailable = false;
 
   constructor({ name, kind, topic }) {
     this.call = (path, body) => api(`/${encodeURIComponent(name)}${path}`, body);
@@ -39,6 +44,7 @@ class Card {
   }
 
   async refresh() {
+    this.unavailable = false;
     try {
       const status = await this.call("");
       this.#say(...stateOf(status), status.warnings ?? []);
@@ -47,7 +53,7 @@ class Card {
       await Promise.all(this.panels.map((panel) => panel.refresh(status)));
     } catch (error) {
       if (!(error instanceof ApiError)) return reportError(error);
-      this.#counts = [];
+      [this.#counts, this.unavailable] = [[], true];
       fill(this.#figures);
       this.#say("bad", "unavailable", [error.message]);
     }
@@ -85,6 +91,13 @@ function stateOf({ kind, up, caught_up: caughtUp, events, parameters, quality })
   return caughtUp ? ["good", "learning"] : ["warn", "catching up"];
 }
 
+/** A pipeline that has not started cannot say why, but the readiness probe can. */
+async function showProblems(suspected) {
+  const response = suspected && (await request("-/ready"));
+  const problems = response && !response.ok ? `Not ready: ${await response.text()}` : "";
+  Object.assign(document.getElementById("problems"), { textContent: problems, hidden: !problems });
+}
+
 async function watch() {
   const listChanges = changes();
   const say = (tone, text) => Object.assign(document.getElementById("connection"), { className: `pill ${tone}`, textContent: text });
@@ -99,10 +112,11 @@ async function watch() {
         fill(document.querySelector("main"), cards.map(({ element }) => element));
       }
       await Promise.all(cards.map((card) => card.refresh()));
+      await showProblems(cards.some((card) => card.unavailable));
       say("good", "live");
       document.body.classList.remove("stale");
     } catch (error) {
-      say("bad", error.message);
+      say("bad", error instanceof ApiError ? error.message : "the daemon does not answer");
       document.body.classList.add("stale");
     }
     do await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS));

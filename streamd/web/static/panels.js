@@ -56,7 +56,7 @@ class LossPanel {
     const [name, measure] = Object.entries(quality)[0] ?? [];
     if (measure?.model == null || events === this.#points.at(-1)?.events) return;
     this.#points = [...this.#points.filter((point) => point.events < events), { events, ...measure }].slice(-LossPanel.POINTS);
-    this.element.hidden = false;
+    this.element.hidden = this.#points.length < 2;
     const column = (field) => this.#points.map((point) => point[field]);
     curveChart(this.element, name, column("events"), { model: column("model"), baseline: column("baseline") });
   }

@@ -1,0 +1,155 @@
+import socket
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.services import wait_until
+from tests.services.browser import CHART_MARKUP, MARKUP, chromium, fits, visit
+from tests.services.streamd import Streamd
+from tests.streams import PIPELINES, stream
+
+EVENTS = 2100
+ODD_FEATURE = f'"{CHART_MARKUP}"'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    pipelines = {name: settings | {"topic": "in"} for name, settings in PIPELINES.items()}
+    pipelines["hosts"] |= {"features": ["cpu", ODD_FEATURE]}
+    pipelines["waiting"] = pipelines["hosts"] | {"topic": "absent"}
+    events = [
+        event | {"host": MARKUP + event["host"], "item": MARKUP + event["item"], CHART_MARKUP: event["net"]["rx"]}
+        for event in stream(EVENTS)
+    ]
+    with Streamd(tmp_path_factory.mktemp("page"), {"name": "shop", "pipelines": pipelines}) as daemon:
+        daemon.send("in", events)
+        for name in PIPELINES:
+            daemon.wait_for(name, events=EVENTS)
+        yield daemon
+
+
+def card(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def figure(card, label):
+    return card.locator(f"dt:text-is('{label}') + dd")
+
+
+def test_every_kind_is_shown_from_this_server_alone_and_stays_live(browser, daemon):
+    with visit(browser, "about:blank") as page:
+        requested = []
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(daemon.url)
+        for name in PIPELINES:
+            expect(card(page, name).locator("header .pill")).to_have_text("learning")
+            expect(figure(card(page, name), "lag")).to_have_text("0")
+        expect(figure(card(page, "hosts"), "warmed up")).to_have_text("3of 3 keys")
+        expect(figure(card(page, "busy"), "accuracy")).to_contain_text("baseline")
+        expect(card(page, "segments").locator(".point")).to_have_count(len(daemon.get("segments/clusters")["points"]))
+        expect(card(page, "waiting")).to_contain_text("waiting for the topic absent")
+
+        daemon.send("in", [{"ts": 1_790_200_000, "cpu": 50, "mem": 30, "price": 120}])
+        expect(figure(card(page, "price"), "events")).to_have_text(f"{EVENTS + 1:,}")
+        expect(card(page, "price").locator(".legendtext")).to_have_text(["model", "baseline"])
+        assert all(url.startswith(daemon.url) for url in requested)
+
+
+def test_an_incident_is_explained_as_text_and_takes_a_verdict(browser, daemon):
+    alert = min(daemon.get("hosts/incidents")["incidents"], key=lambda alert: alert["started"])
+    assert MARKUP in alert["summary"]
+    with visit(browser, daemon.url, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
+        hosts = card(page, "hosts")
+        hosts.locator("li button").last.click()
+        assert hosts.locator(".summary").text_content() == alert["summary"]
+        expect(hosts.locator(".ytick").first).to_contain_text(CHART_MARKUP)
+        assert page.locator("img").count() == 0
+        assert fits(page)
+
+        for button, real in ("False alarm", False), ("Real", True):
+            hosts.get_by_role("button", name=button, exact=True).click()
+            expect(hosts.get_by_role("button", pressed=True)).to_have_text(button)
+            assert daemon.get("hosts/feedback") == [{"incident": alert["incident"], "real": real}]
+        page.reload()
+        hosts.locator("li button").last.click()
+        expect(hosts.get_by_role("button", pressed=True)).to_have_text("Real")
+
+
+def test_recommendations_can_be_tried(browser, daemon):
+    with visit(browser, daemon.url) as page:
+        movies = card(page, "movies")
+        expect(movies).to_contain_text("Popular now")
+        movies.get_by_role("textbox").fill("user-1")
+        movies.get_by_role("textbox").press("Enter")
+        expect(movies).to_contain_text("For user-1")
+        items = [entry["item"] for entry in daemon.get("movies/users/user-1/recommendations", n=5)["items"]]
+        assert movies.locator("td button").all_text_contents() == items
+
+        movies.locator("td button").first.click()
+        expect(movies.locator("th").first).to_have_text(f"Like {items[0]}")
+        expect(movies.locator("td button")).to_have_count(5)
+
+
+def test_a_page_from_another_origin_can_neither_read_nor_change_a_model(browser, daemon, tmp_path):
+    (tmp_path / "index.html").write_text("<title>elsewhere</title>")
+    api, before = f"{daemon.url}/v1/pipelines", daemon.get("hosts/feedback")
+    incident = daemon.get("hosts/incidents")["incidents"][0]["incident"]
+    calls = [
+        (f"{api}/movies/users/user-1/recommendations", {}),
+        (f"{api}/movies/users/user-1", {"method": "DELETE"}),
+        (f"{api}/hosts/incidents/{incident}/feedback", {"method": "POST", "mode": "no-cors"}),
+    ]
+    # A body with no type is sent with no preflight, so only the server can refuse it.
+    attempt = """([url, options]) => {
+        const body = options.method === "POST" ? new Blob(['{"real": false}']) : null;
+        return fetch(url, {...options, body}).then((response) => response.text(), () => "");
+    }"""
+    users = daemon.get("movies")["parameters"]["users"]
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as other:
+        Thread(target=other.serve_forever, daemon=True).start()
+        with browser.new_page() as page:
+            page.goto(f"http://127.0.0.1:{other.server_port}")
+            answers = [page.evaluate(attempt, call) for call in calls]
+            page.goto(daemon.url)
+            from_its_own_page = page.evaluate(attempt, calls[0])
+        other.shutdown()
+    assert answers == ["", "", ""]
+    assert "item-" in from_its_own_page
+    assert daemon.get("hosts/feedback") == before
+    assert daemon.get("movies")["parameters"]["users"] == users
+
+
+def test_only_the_pages_own_files_are_served_and_a_browser_may_keep_them(daemon):
+    assert "script-src 'self';" in daemon.http.get("/").headers["content-security-policy"]
+    tag = daemon.http.get("/static/plotly.min.js").headers["etag"]
+    assert daemon.http.get("/static/plotly.min.js", headers={"if-none-match": tag}).status_code == 304
+    assert daemon.http.get("/static/__init__.py").status_code == 404
+
+
+def test_with_a_token_it_tells_why_a_pipeline_is_not_running_and_when_the_daemon_is_gone(browser, tmp_path):
+    with socket.socket() as no_broker:
+        no_broker.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{no_broker.getsockname()[1]}"
+        pipelines = {"price": PIPELINES["price"] | {"topic": "in"}}
+        config = {"kafka": {"bootstrap_servers": address}, "http": {"token": "s3cret"}, "pipelines": pipelines}
+        daemon = Streamd(tmp_path, config).start(wait=False)
+        try:
+            wait_until(lambda: daemon.http.get("/-/healthy").is_success, ignoring=Exception)
+            login = {"username": "", "password": "s3cret"}
+            with visit(browser, daemon.url, refusals=True, http_credentials=login) as page:
+                expect(card(page, "price")).to_contain_text("pipeline price has not started yet")
+                expect(page.locator("#problems")).to_contain_text(address)
+                daemon.kill()
+                expect(page.get_by_role("status")).to_have_text("the daemon does not answer")
+        finally:
+            daemon.kill()
+            daemon.http.close()
