@@ -21,7 +21,7 @@ def rehearse(settings: PipelineSettings) -> None:
         results.objects(task.seed("result"))
     if task.model.needs_ticks:
         complete(task.tick(1))
-    task.predict(events.take(np.arange(1)))
+    task.predict(_made_up(settings.schema_for_predictions()).take(np.arange(1)))
     task.model.rehearse()
     task.status()
     Task("rehearsal", settings).restore(snapshot.loads(snapshot.dumps(task.state())))
