@@ -1,5 +1,7 @@
 """The command line. Each command has a module, which imports anything heavy only when the command runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,6 +12,7 @@ import typer
 
 from streamd.cli import state
 from streamd.cli.check import check
+from streamd.cli.compile import compile_kernels
 from streamd.cli.demo import demo
 from streamd.cli.diagnose import diagnose
 from streamd.cli.init import init
@@ -30,6 +33,7 @@ app.command()(replay)
 app.command()(diagnose)
 app.command()(send)
 app.command()(tail)
+app.command("compile")(compile_kernels)
 app.command()(schema)
 app.add_typer(state.app, name="state")
 
@@ -56,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # The matrices are small: more threads would spin, and make results depend on the machine.
     for library in ("OPENBLAS", "MKL", "OMP"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # or exiting would spend a fifth of a second collecting numba's objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may have no way to spell a key
     try:

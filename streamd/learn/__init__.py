@@ -1,1 +1,37 @@
-"""The mathematics, usable without the daemon: arrays in, arrays out."""
+"""The mathematics, usable without the daemon: arrays in, arrays out.
+
+Each name is imported when it is first used, so importing this package loads nothing and starts nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "anomaly": ("Detector", "Gaussian", "Mixture", "Series", "best_log_epsilon"),
+    "kmeans": ("KMeans", "elbow"),
+    "pca": ("PCA",),
+    "recommender.biased": ("BiasedFactors",),
+    "recommender.textbook": ("CollaborativeFilter", "ContentFilter"),
+    "supervised.batch": ("LogisticCost", "SquaredCost"),
+    "supervised.bayes": ("NaiveBayes",),
+    "supervised.exact": ("ExactRegression",),
+    "supervised.features": ("polynomial_terms",),
+    "supervised.linear": ("LinearRegression", "LogisticRegression", "Perceptron"),
+    "supervised.local": ("LocalRegression",),
+    "supervised.network": ("NetworkClassifier", "NetworkRegressor"),
+    "supervised.scaling": ("Scaler",),
+    "supervised.schedules": ("Schedule",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from streamd.learn.compiled import Floats, Ints, compiled
+from streamd.learn.compiled import Flags, Floats, Ints, compiled
 from streamd.learn.supervised.estimators import Classifier
 from streamd.learn.supervised.learner import Axis, Design, Shard
 from streamd.learn.supervised.scaling import FENCE, LARGEST_SQUARED, clip
@@ -41,10 +41,11 @@ class NaiveBayes(Classifier):
 
     def _step(self, design: Design) -> Floats:
         z, means, sigmas = self._scaled_terms(design, trace=True)
-        fenced = np.where((np.abs(z) == FENCE) & (sigmas > 0), means + z * sigmas, design.terms)
+        wild = (np.abs(z) == FENCE) & (sigmas > 0)
+        fenced = np.where(wild, means + z * sigmas, design.terms)
         tables = self._gaussians, self._totals, self._token_counts, self._tokens
         options = self.outputs, not self.counts_repeats, self.smoothing
-        return _classify(*tables, *options, fenced, means, sigmas, design.slots, design.targets, design.rows)
+        return _classify(*tables, *options, fenced, wild, means, sigmas, design.slots, design.targets, design.rows)
 
     def _merge(self, shards: Sequence[Shard[Self]]) -> None:
         for shard, classes, slots in shards:
@@ -80,6 +81,7 @@ def _classify(
     bernoulli: bool,
     smoothing: float,
     values: Floats,
+    wild: Flags,
     means: Floats,
     sigmas: Floats,
     slots: Ints,
@@ -133,6 +135,8 @@ def _classify(
                 ):
                     count = mean = squares = 0.0  # it took in a wild value before the value could be known as such
                 gap = clip(values[i, j], LARGEST_SQUARED) - mean
+                if wild[i, j] and count:
+                    gap = clip(gap, 4 * math.sqrt((squares + sigmas[i, j] ** 2) / count))
                 gaussians[c, row, j, _COUNT], gaussians[c, row, j, _MEAN] = count + 1, mean + gap / (count + 1)
                 gaussians[c, row, j, _SQUARES] = squares + gap * gap * count / (count + 1)
         for slot in slots[i]:

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from streamd.learn.compiled import Array, Floats
 from streamd.learn.supervised.features import as_tokens
 from streamd.learn.supervised.learner import Capacity, Examples, Learner
+from streamd.learn.supervised.scaling import table_with_gaps
+from streamd.learn.supervised.schedules import Schedule
 
 MAX_CLASSES = 100
 
@@ -18,23 +20,19 @@ Words = Sequence[Iterable[str]] | None
 
 class Estimator(Learner):
     def _examples(self, X: ArrayLike, y: ArrayLike | None, tokens: Words, classes: int = 1) -> Examples:
-        numbers = np.array(X, np.float64, order="C")
-        if numbers.ndim != 2:
-            raise ValueError(f"X must have a row per event and a column per feature, but its shape is {numbers.shape}")
+        numbers = table_with_gaps(X, self.capacity.features if self._tables else None)
         count, features = numbers.shape
         if y is not None and np.shape(y) != (count,):
             raise ValueError(f"y must have one value for each of the {count} rows of X, but its shape is {np.shape(y)}")
         if tokens is not None and len(tokens) != count:
             raise ValueError(f"tokens must have one list for each of the {count} rows of X, but it has {len(tokens)}")
         targets = np.full(count, np.nan) if y is None else np.array(y, np.float64)
-        if np.isinf(numbers).any() or np.isinf(targets).any():
-            raise ValueError("X and y must be finite, or NaN where a value is missing")
+        if np.isinf(targets).any():
+            raise ValueError("y must be finite, or NaN where a value is missing")
         if not self._tables:
             if y is None:
                 raise ValueError("the model has learned nothing yet; call partial_fit first")
             self.allocate(Capacity(features, 1, 0 if tokens is None else self.max_tokens, classes))
-        if features != self.capacity.features:
-            raise ValueError(f"X has {features} columns, and the model has learned from {self.capacity.features}")
         if tokens is not None and not self.capacity.tokens:
             raise ValueError("the first call to partial_fit had no tokens, so the model takes none")
         hashed = np.empty((count, 0), np.int64) if tokens is None else as_tokens(tokens)
@@ -42,6 +40,19 @@ class Estimator(Learner):
 
     def refresh(self) -> None:
         """Bring up to date whatever the model recomputes only now and then."""
+
+
+class Descent(Estimator):
+    """A model that descends a gradient: once for each `batch_size` events, at `learning_rate` or one that it finds."""
+
+    def __init__(
+        self, learning_rate: Schedule | None = None, batch_size: int = 1, l2: float = 0.0, degree: int = 1
+    ) -> None:
+        super().__init__(degree, l2)
+        self.learning_rate = Schedule(*learning_rate) if learning_rate else None
+        self.batch_size = batch_size
+        if batch_size < 1 or (self.learning_rate and not (self.learning_rate.c2 > 0 < self.learning_rate.rate(0))):
+            raise ValueError("`batch_size` must be at least 1, and a learning rate and its c2 above 0")
 
 
 class Regressor(Estimator):
@@ -87,8 +98,7 @@ class Classifier(Estimator):
 
     def predict(self, X: ArrayLike, tokens: Words = None) -> Array:
         """The likeliest label for each row."""
-        likeliest = self.predict_proba(X, tokens).argmax(1)
-        return self.classes_[likeliest]
+        return np.asarray(self.classes_[self.predict_proba(X, tokens).argmax(1)])
 
     def run(self, examples: Examples) -> Floats:
         parts = []

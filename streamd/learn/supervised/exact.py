@@ -31,14 +31,10 @@ class ExactRegression(Regressor):
     tokens_per_row = True
     centres_products = False
 
-    def __init__(self, l2: float = 0.0, degree: int = 1) -> None:
-        super().__init__(degree)
-        self.l2 = float(l2)
-
     def refresh(self) -> None:
         _solve_row(self._sums[0], self._columns[0], self._counts[0], self.terms, self.l2)
 
-    def raw_weights(self, row: int) -> Floats:
+    def raw_weights(self, row: int = 0) -> Floats:
         means, weights = self._columns[row, _MEAN], self._columns[row, _WEIGHT]
         return np.array([[means[0] - weights @ means, *weights[1 : 1 + self.terms]]])
 
@@ -49,9 +45,7 @@ class ExactRegression(Regressor):
         self._counts = self._table("counts", Axis.ROW, 3, dtype=np.int64)
 
     def _step(self, design: Design) -> Floats:
-        values = np.column_stack([design.targets, design.terms])
-        both = zip(self._scaled_targets(design), self._scaled_terms(design, trace=True), strict=True)
-        z, _, sigmas = map(np.column_stack, both)
+        values, (z, _, sigmas) = self._scaled_values(design)
         return _fit(self._sums, self._columns, self._counts, self.l2, values, z, sigmas, design.slots, design.rows)
 
     def _merge(self, shards: Sequence[Shard[Self]]) -> None:

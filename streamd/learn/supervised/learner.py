@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from itertools import pairwise
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -14,12 +14,16 @@ from streamd.errors import StreamdError
 from streamd.learn.compiled import Array, Flags, Floats, Ints, compiled
 from streamd.learn.state import State, Stateful
 from streamd.learn.supervised.features import Tokens, Vocabulary, polynomial_terms, products
-from streamd.learn.supervised.scaling import FIELDS, Scaled, pooled, standardise
+from streamd.learn.supervised.scaling import FENCE, FIELDS, Scaled, pooled, standardise
 
 T = TypeVar("T")
 
 VOCABULARY = 1 << 18
 """How many tokens get a weight of their own."""
+
+
+WILD_TARGET = 100
+"""In standard deviations. If such targets go on, the deviation soon grows to take them in."""
 
 
 class Examples(NamedTuple):
@@ -35,7 +39,7 @@ class Examples(NamedTuple):
     """The row starts afresh at this event."""
 
     def take(self, which: slice | Ints) -> Examples:
-        return Examples(*(column[which] for column in self))
+        return Examples._make(column[which] for column in self)
 
 
 class Design(NamedTuple):
@@ -85,8 +89,10 @@ class Learner(Stateful, ABC):
     counts_repeats = False
     """Whether a token counts each time that it occurs in an event."""
 
-    def __init__(self, degree: int = 1) -> None:
-        self.degree = degree
+    def __init__(self, degree: int = 1, l2: float = 0.0) -> None:
+        if degree < 1 or not l2 >= 0:
+            raise ValueError("`degree` must be at least 1, and `l2` at least 0")
+        self.degree, self.l2 = degree, float(l2)
         self.classes = 0
         """How many classes have been learned."""
         self._tables: dict[str, tuple[Array, tuple[Axis | int, ...]]] = {}
@@ -125,7 +131,7 @@ class Learner(Stateful, ABC):
         """What there is to show of one row, as JSON."""
         return {}
 
-    def raw_weights(self, row: int) -> Floats | None:
+    def raw_weights(self, row: int = 0) -> Floats | None:
         """(outputs, 1 + terms): the intercept and the weights in the units of the data, if the model has such."""
         return None
 
@@ -177,6 +183,17 @@ class Learner(Stateful, ABC):
 
     def _scaled_terms(self, design: Design, trace: bool = False) -> Scaled:
         return standardise(self._term_moments, design.terms, design.rows, design.learns, trace=trace)
+
+    def _scaled_values(self, design: Design) -> tuple[Floats, Scaled]:
+        """The target and the terms side by side, as they are and scaled."""
+        both = zip(self._scaled_targets(design), self._scaled_terms(design, trace=True), strict=True)
+        return np.column_stack([design.targets, design.terms]), Scaled._make(map(np.column_stack, both))
+
+    def _regress(self, design: Design, learn: Callable[[Floats], Floats]) -> Floats:
+        """Let `learn` predict the standardised targets. A wild one is given to it as missing."""
+        z, mean, sigma = self._scaled_targets(design)
+        tame = (np.abs(design.targets - mean) <= WILD_TARGET * sigma) | (design.learns & (np.abs(z) < FENCE))
+        return mean + sigma * learn(np.where(tame, z, np.nan))[:, 0]
 
     def _scaled_targets(self, design: Design) -> Scaled:
         targets = design.targets.reshape(-1, 1)

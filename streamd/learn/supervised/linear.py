@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.learn.compiled import Floats, Ints, compiled
-from streamd.learn.supervised.estimators import Classifier, Estimator, Regressor
+from streamd.learn.supervised.estimators import Classifier, Descent, Regressor
 from streamd.learn.supervised.learner import Axis, Design, Shard
 from streamd.learn.supervised.scaling import COUNT, FENCE, MEAN, SIGMA, clip
-from streamd.learn.supervised.schedules import Schedule, damping, race
+from streamd.learn.supervised.schedules import damping, race
 
 LANES = 4
 DISCOUNT = 0.995
@@ -31,14 +31,8 @@ _SQUARED, _LOGISTIC, _PERCEPTRON = range(3)
 _LOSS, _CURVATURE, _GAIN, _SPREAD = range(4)  # what is kept of each lane; the last two calibrate a perceptron
 
 
-class Linear(Estimator):
+class Linear(Descent):
     _cost: ClassVar[int]
-
-    def __init__(
-        self, learning_rate: Schedule | None = None, batch_size: int = 1, l2: float = 0.0, degree: int = 1
-    ) -> None:
-        super().__init__(degree)
-        self.learning_rate, self.batch_size, self.l2 = learning_rate, batch_size, float(l2)
 
     @property
     def outputs(self) -> int:
@@ -49,7 +43,7 @@ class Linear(Estimator):
         schedule, _ = self.schedules[self._lanes[0, row, _LOSS].argmin()]
         return {"learning_rate": schedule.rate(int(self._events[0, row]) // self.batch_size)}
 
-    def raw_weights(self, row: int) -> Floats | None:
+    def raw_weights(self, row: int = 0) -> Floats | None:
         if self.degree > 1:
             return None
         served = self._served(self._weights[: self.outputs, row], row)
@@ -90,7 +84,7 @@ class Linear(Estimator):
 
     def _allocate(self) -> None:
         raced = race(1 + self.terms, curvature=1 if self._cost == _SQUARED else 1 / 4)
-        self.schedules = [(Schedule(*self.learning_rate),) * 2] * LANES if self.learning_rate else raced
+        self.schedules = [(self.learning_rate,) * 2] * LANES if self.learning_rate else raced
         self._rates, self._token_rates = np.array(self.schedules, np.float64).transpose(1, 0, 2).copy()
         self._weights = self._table("weights", Axis.CLASS, Axis.ROW, 1 + self.terms, LANES)
         self._gradients = self._table("gradients", Axis.CLASS, Axis.ROW, 1 + self.terms, LANES)
@@ -102,7 +96,7 @@ class Linear(Estimator):
         outputs = np.empty((len(targets), columns))
         tables = self._weights, self._gradients, self._lanes, self._events, self._token_weights
         options = self._cost, self._rates, self._token_rates, self.batch_size, self.l2, self.outputs
-        _descend(*tables, *options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs)
+        _descend(tables, options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs)
         return outputs
 
     def _served(self, weights: NDArray[Any], row: int) -> Floats:
@@ -123,9 +117,7 @@ class LinearRegression(Linear, Regressor):
     _cost = _SQUARED
 
     def _step(self, design: Design) -> Floats:
-        target = self._scaled_targets(design)
-        standard = self._descend(design, np.where(design.learns, target.z, np.nan), 1)
-        return target.mean + target.sigma * standard[:, 0]
+        return self._regress(design, lambda targets: self._descend(design, targets, 1))
 
 
 class LogisticRegression(Linear, Classifier):
@@ -159,32 +151,26 @@ def _sigmoid(logit: float) -> float:
 
 @compiled
 def _descend(
-    weights: Floats,
-    gradients: Floats,
-    lanes: Floats,
-    events: Ints,
-    token_weights: NDArray[np.float32],
-    cost: int,
-    rates: Floats,
-    token_rates: Floats,
-    batch_size: int,
-    l2: float,
-    outputs: int,
+    tables: tuple[Floats, Floats, Floats, Ints, NDArray[np.float32]],
+    options: tuple[int, Floats, Floats, int, float, int],
     z: Floats,
     slots: Ints,
     targets: Floats,
     rows: Ints,
     results: Floats,
 ) -> None:
+    weights, gradients, lanes, events, token_weights = tables
+    cost, rates, token_rates, batch_size, l2, outputs = options
     h, errors, curvatures, steps = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
     width, limit = 1 + z.shape[1], FENCE if cost == _SQUARED else CLASSIFIER_CLIP
     x = np.empty(width)
     x[0] = 1.0
     for i in range(len(z)):
-        row, norm, total = rows[i], 1.0, 0.0
+        row, norm, total, wild = rows[i], 1.0, 0.0, False
         for j in range(1, width):
             x[j] = clip(z[i, j - 1], limit)
             norm += x[j] * x[j]
+            wild |= abs(x[j]) == FENCE
 
         for out in range(outputs):
             # 1. Predict in every lane, and serve the leader.
@@ -217,6 +203,8 @@ def _descend(
             events[out, row] += 1
             for lane in range(LANES):
                 error, curvature = h[lane] - y, 1.0
+                if wild:  # a feature may be absurd: believe no more than ten usual errors
+                    error = clip(error, 10 * (1 - DISCOUNT) * lanes[out, row, _LOSS, lane] + 1e-3)
                 loss = abs(error)
                 if cost == _LOGISTIC:
                     loss, curvature = -math.log(1.0 - loss), max(h[lane] * (1.0 - h[lane]), loss / 4)

@@ -25,8 +25,10 @@ class LocalRegression(Regressor):
     """Keeps the last `history` events. `bandwidth` is τ, in standard deviations. Tokens are compared by position."""
 
     def __init__(self, history: int = 1000, bandwidth: float | None = None, l2: float = 0.0, degree: int = 1) -> None:
-        super().__init__(degree)
-        self.history, self.bandwidth, self.l2 = history, bandwidth, float(l2)
+        super().__init__(degree, l2)
+        if history < 1:
+            raise ValueError("`history` must be at least 1")
+        self.history, self.bandwidth = history, bandwidth
 
     def _allocate(self) -> None:
         self._values = self._table("values", Axis.ROW, self.history, 1 + self.terms)
@@ -36,9 +38,7 @@ class LocalRegression(Regressor):
         self._events = self._table("events", Axis.ROW, dtype=np.int64)
 
     def _step(self, design: Design) -> Floats:
-        values = np.column_stack([design.targets, design.terms])
-        both = zip(self._scaled_targets(design), self._scaled_terms(design, trace=True), strict=True)
-        _, means, sigmas = map(np.column_stack, both)
+        values, (_, means, sigmas) = self._scaled_values(design)
         places = np.zeros((len(values), self._places.shape[2]), np.int64)
         for k, slots in enumerate(design.slots.T):
             places[:, k % PLACES] += (slots + 1) << (k // PLACES % 3 * 20)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.learn.compiled import Floats, Ints, compiled
-from streamd.learn.supervised.estimators import Classifier, Estimator, Regressor
+from streamd.learn.supervised.estimators import Classifier, Descent, Regressor
 from streamd.learn.supervised.learner import Axis, Design
 from streamd.learn.supervised.scaling import FENCE, clip
 from streamd.learn.supervised.schedules import Schedule, damping
@@ -29,19 +29,12 @@ INPUT_CLIP = 6.0
 _WEIGHT, _GRADIENT, _SQUARE = range(3)
 
 
-class Network(Estimator):
-    def __init__(
-        self,
-        hidden: int = 32,
-        learning_rate: Schedule | None = None,
-        batch_size: int = 1,
-        l2: float = 0.0,
-        degree: int = 1,
-    ) -> None:
-        super().__init__(degree)
-        self.hidden, self.batch_size, self.l2 = hidden, batch_size, float(l2)
-        self.schedule = Schedule(*learning_rate) if learning_rate else ADAPTIVE
-        self._adaptive = learning_rate is None
+class Network(Descent):
+    def __init__(self, hidden: int = 32, **descent: Any) -> None:
+        super().__init__(**descent)
+        if hidden < 1:
+            raise ValueError("`hidden` must be at least 1")
+        self.hidden, self.schedule = hidden, self.learning_rate or ADAPTIVE
 
     def parameters(self, row: int) -> dict[str, Any]:
         return {"learning_rate": self.schedule.rate(int(self._events[row]) // self.batch_size)}
@@ -53,13 +46,13 @@ class Network(Estimator):
         self._events = self._table("events", Axis.ROW, dtype=np.int64)
         self._curvatures = self._table("curvatures", Axis.ROW)
         scale = 2 / math.sqrt(1 + self.terms)
-        self._start = np.random.default_rng(0).normal(0, scale, self._inner.shape[2])
+        self._start: Floats = np.random.default_rng(0).normal(0, scale, (self._inner.shape[2],))
 
     def _train(self, design: Design, targets: Floats) -> Floats:
         outputs = np.empty((len(targets), self.outputs))
         tables = self._inner, self._outer, self._token_weights, self._events, self._curvatures, self._start
-        options = np.array(self.schedule, np.float64), self._adaptive, self.batch_size, self.l2
-        _train(*tables, *options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs)
+        options = np.array(self.schedule, np.float64), not self.learning_rate, self.batch_size, self.l2
+        _train(tables, options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs)
         return outputs
 
 
@@ -67,9 +60,7 @@ class NetworkRegressor(Network, Regressor):
     """One layer of `hidden` rectified units."""
 
     def _step(self, design: Design) -> Floats:
-        target = self._scaled_targets(design)
-        standard = self._train(design, np.where(design.learns, target.z, np.nan))
-        return target.mean + target.sigma * np.clip(standard[:, 0], -FENCE, FENCE)
+        return self._regress(design, lambda targets: self._train(design, targets).clip(-FENCE, FENCE))
 
 
 class NetworkClassifier(Network, Classifier):
@@ -170,22 +161,16 @@ def _descend_tokens(
 
 @compiled
 def _train(
-    inner: Floats,
-    outer: Floats,
-    tokens: NDArray[np.float32],
-    events: Ints,
-    curvatures: Floats,
-    start: Floats,
-    schedule: Floats,
-    adaptive: bool,
-    batch_size: int,
-    l2: float,
+    tables: tuple[Floats, Floats, NDArray[np.float32], Ints, Floats, Floats],
+    options: tuple[Floats, bool, int, float],
     z: Floats,
     slots: Ints,
     targets: Floats,
     rows: Ints,
     results: Floats,
 ) -> None:
+    inner, outer, tokens, events, curvatures, start = tables
+    schedule, adaptive, batch_size, l2 = options
     hidden, outputs = tokens.shape[1] - 1, results.shape[1]
     x, blame = np.empty(outer.shape[3]), np.empty(hidden)
     x[0] = 1.0

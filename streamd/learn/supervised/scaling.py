@@ -6,9 +6,10 @@ rather than σ², so that values of 1e-200 or 1e200 neither vanish nor overflow.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamd.learn.compiled import Flags, Floats, Ints, compiled
 
@@ -30,6 +31,51 @@ class Scaled(NamedTuple):
     mean: Floats
     """(n, d): μ before each event; empty unless asked for."""
     sigma: Floats
+
+
+class Scaler:
+    """Learns each column's mean and standard deviation, with divisor m. NaN is a missing value."""
+
+    def __init__(self) -> None:
+        self._moments: Floats | None = None
+
+    def partial_fit(self, X: ArrayLike) -> Self:
+        values = table_with_gaps(X, None if self._moments is None else len(self.mean))
+        if self._moments is None:
+            self._moments = np.zeros((1, values.shape[1], FIELDS))
+        standardise(self._moments, values, np.zeros(len(values), np.int64), np.ones(len(values), np.bool_))
+        return self
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """z, held within ±`FENCE`, and 0 where a value is missing or its column has been constant."""
+        values = table_with_gaps(X, len(self.mean))
+        with np.errstate(all="ignore"):
+            return np.clip(np.nan_to_num((values - self.mean) / self.sigma) * (self.sigma > 0), -FENCE, FENCE)
+
+    @property
+    def mean(self) -> Floats:
+        return self._field(MEAN)
+
+    @property
+    def sigma(self) -> Floats:
+        return self._field(SIGMA)
+
+    def _field(self, field: int) -> Floats:
+        if self._moments is None:
+            raise ValueError("the scaler has learned nothing yet; call `partial_fit` first")
+        return self._moments[0, :, field]
+
+
+def table_with_gaps(X: ArrayLike, columns: int | None) -> Floats:
+    """`X` as kernels take it, if it is a table of numbers and NaN."""
+    table = np.require(X, np.float64, ["C", "W", "E"])
+    if table.ndim != 2 or columns not in (None, table.shape[1]):
+        raise ValueError(
+            f"expected X of shape (rows, {'features' if columns is None else columns}), and got {table.shape}"
+        )
+    if np.isinf(table).any():
+        raise ValueError("X must be finite, or NaN where a value is missing")
+    return table
 
 
 def standardise(
@@ -91,7 +137,11 @@ def _standardise(
             value, inner_sigma = clip(values[i, j], LARGEST), moments[row, j, _INNER_SIGMA]
 
             if count >= PROOF and inner_sigma > 0:
-                z[i, j] = fenced = clip((value - mean) / sigma, FENCE)
+                z[i, j] = fenced = (value - mean) / sigma
+                if abs(fenced) > FENCE:
+                    # The fence widens with the count, or σ would dwindle in a column whose large values are rare.
+                    z[i, j] = clip(fenced, FENCE)
+                    fenced = clip(fenced, max(FENCE, math.sqrt(min(count, 50 * memory)) / 5))
                 share = 1.0 / (min(count, memory) + 1.0)
                 mean += fenced * sigma * share
                 sigma *= math.sqrt((1.0 - share) * (1.0 + fenced * fenced * share))

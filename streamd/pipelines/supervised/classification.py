@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from streamd.engine.model import Measure, Status
-from streamd.engine.step import Step
 from streamd.errors import StreamdError
 from streamd.events.batch import Events
 from streamd.events.texts import Hashes, hashes, present
@@ -40,6 +39,7 @@ _UNKNOWN = -1
 class Classification(Supervised):
     saved = (*Supervised.saved, "labels")
     served_width = 4
+    least_loss_sigma = 0.25  # between two events of a rare class, the loss hardly varies
     quality: ClassificationQuality
 
     def __init__(self, settings: ClassificationSettings) -> None:
@@ -80,20 +80,13 @@ class Classification(Supervised):
             self._set_labels([*self.labels, value])
         return float(self._numbers[_text(value)])
 
-    def _targets(self, events: Events, path: str | None, step: Step) -> tuple[Floats, Ints | None]:
-        if path is None:
-            return np.full(len(events), np.nan), None
+    def _targets(self, events: Events, path: str) -> tuple[Floats, Flags | None]:
         texts, targets = events.texts[path], np.empty(len(events))
         hashed, given = hashes(texts), present(texts)
         while (new := _number(self._hashes, hashed, given, targets)) != _UNKNOWN and len(self.labels) < self._limit:
             text = texts[new].as_py()
             self._set_labels([*self.labels, text if events.quoted[path][new] else _unquoted(text)])
-        if new == _UNKNOWN:
-            return targets, None
-        refused = given & np.isnan(targets)
-        reason = f"{path}: a new label, past the limit of {self._limit} classes; raise `max_classes` if it is real"
-        step.reject(events, np.flatnonzero(refused), reason)
-        return targets, np.flatnonzero(~refused)
+        return targets, None if new == _UNKNOWN else given & np.isnan(targets)
 
     def _serve(self, examples: Examples) -> Floats:
         known = self.learner.classes

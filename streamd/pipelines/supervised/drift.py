@@ -1,4 +1,4 @@
-"""The recent loss, and a watch for its sustained rise."""
+"""The recent loss, and a watch for its sustained rise: a CUSUM of each event's loss, in σ of the usual loss."""
 
 import math
 from collections.abc import Sequence
@@ -13,18 +13,19 @@ from streamd.learn.supervised.scaling import FIELDS, standardise
 
 RECENT = 1000
 """The loss is the mean over this many events."""
-WARM_UP = 1000
+WARM_UP = 600
+"""No incident opens in this many events, and the first third of them, when any model errs, are not usual."""
 USUAL = 5000.0
 """How many events make the usual loss."""
-SMOOTHING = 1 / 200
-EXCESS = 0.35
-"""The smoothed loss is high above this many σ of one event's loss: seven times its own σ, on a steady stream."""
-CAP = 4.0
+CAP = 10.0
 """No event counts for more σ than this, so that a few wild ones are no drift."""
-SUSTAINED = 100
-"""How many events in a row must find the loss high to open an incident, or ordinary to resolve it."""
+ALLOWANCE, ALARM = 0.35, 55.0
+"""An incident opens when the sum of z − `ALLOWANCE`, over any run of events, passes `ALARM`."""
+SMOOTHING = 1 / 200
+CALM = 100
+"""How many events in a row must find the smoothed loss ordinary to resolve it."""
 
-_SEEN, _EXCESS, _LEVEL, _STREAK, _OPEN, _BEFORE = range(6)
+_SEEN, _EXCESS, _LEVEL, _EVIDENCE, _OPEN, _BEFORE, _RUN, _RUN_LOSS = range(8)  # `_OPEN` counts an incident's events
 _OPENED, _RECOVERED, _ADAPTED = range(3)
 
 
@@ -40,10 +41,12 @@ class Change(NamedTuple):
 class Drift(Stateful):
     saved = ("losses", "moments", "watch")
 
-    def __init__(self) -> None:
+    def __init__(self, least_sigma: float = 0.0) -> None:
+        """A loss that varies less than `least_sigma` is taken to vary that much."""
+        self._least_sigma = least_sigma
         self.losses: Floats = np.zeros(RECENT)
         self.moments: Floats = np.zeros((1, 1, FIELDS))
-        self.watch: Floats = np.zeros(6)
+        self.watch: Floats = np.zeros(8)
 
     @property
     def loss(self) -> float | None:
@@ -52,10 +55,12 @@ class Drift(Stateful):
 
     def observe(self, losses: Floats) -> list[Change]:
         """Take each event's loss, or NaN for an event that has none."""
-        rows, every = np.zeros(len(losses), np.int64), np.ones(len(losses), np.bool_)
-        usual = standardise(self.moments, losses.reshape(-1, 1), rows, every, trace=True, memory=USUAL)
-        changes = np.empty((len(losses) // SUSTAINED + 1, 4))
-        count = _watch(self.losses, self.watch, losses, usual.z, usual.mean, changes)
+        rows, learns = np.zeros(len(losses), np.int64), ~np.isnan(losses)
+        if (seen := self.watch[_SEEN]) < WARM_UP:
+            learns &= seen + learns.cumsum() > WARM_UP // 3
+        usual = standardise(self.moments, losses.reshape(-1, 1), rows, learns, trace=True, memory=USUAL)
+        changes = np.empty((2 * (len(losses) // CALM + 1), 4))
+        count = _watch(self.losses, self.watch, self._least_sigma, losses, *usual, changes)
         resolutions: tuple[Resolution | None, ...] = None, "recovered", "adapted"
         return [
             Change(int(place), resolutions[int(what)], *levels) for place, what, *levels in changes[:count].tolist()
@@ -68,23 +73,41 @@ class Drift(Stateful):
 
 
 @compiled
-def _watch(recent: Floats, watch: Floats, losses: Floats, z: Floats, usual: Floats, changes: Floats) -> int:
+def _watch(
+    recent: Floats,
+    watch: Floats,
+    least_sigma: float,
+    losses: Floats,
+    z: Floats,
+    usual: Floats,
+    sigmas: Floats,
+    changes: Floats,
+) -> int:
     count = 0
     for i in range(len(losses)):
         if math.isnan(losses[i]):
             continue
         recent[int(watch[_SEEN]) % RECENT] = losses[i]
         watch[_SEEN] += 1
-        watch[_EXCESS] += SMOOTHING * (min(z[i, 0], CAP) - watch[_EXCESS])
-        watch[_LEVEL] += SMOOTHING * (losses[i] - watch[_LEVEL])
-        if not watch[_OPEN] and watch[_EXCESS] < EXCESS / 3:
-            watch[_BEFORE] = usual[i, 0]
-        crossed = watch[_EXCESS] < EXCESS / 3 if watch[_OPEN] else watch[_EXCESS] > EXCESS and watch[_SEEN] > WARM_UP
-        watch[_STREAK] = watch[_STREAK] + 1 if crossed else 0
-        if watch[_STREAK] == SUSTAINED:
-            what = _OPENED if not watch[_OPEN] else _ADAPTED if watch[_LEVEL] > 1.5 * watch[_BEFORE] else _RECOVERED
+        sigma = max(sigmas[i, 0], least_sigma)
+        rise = z[i, 0] * sigmas[i, 0]
+        excess = min(rise / sigma, CAP) if sigma else 0.0
+        watch[_EXCESS] += SMOOTHING * (excess - watch[_EXCESS])
+        watch[_LEVEL] += SMOOTHING * (usual[i, 0] + rise - watch[_LEVEL])
+        if watch[_OPEN]:
+            watch[_OPEN] += 1
+            what = _RECOVERED if watch[_LEVEL] <= 1.3 * watch[_BEFORE] + least_sigma / 10 else _ADAPTED
+            calm = watch[_EXCESS] < ALLOWANCE / 3 and (what == _RECOVERED or watch[_OPEN] > USUAL)
+            watch[_EVIDENCE] = watch[_EVIDENCE] + 1 if calm else 0
+        else:
+            if not watch[_EVIDENCE]:
+                watch[_BEFORE], watch[_RUN], watch[_RUN_LOSS] = usual[i, 0], 0, 0
+            watch[_RUN] += 1
+            watch[_RUN_LOSS] += (losses[i] - watch[_RUN_LOSS]) / watch[_RUN]
+            what, watch[_EVIDENCE] = _OPENED, max(watch[_EVIDENCE] + excess - ALLOWANCE, 0) * (watch[_SEEN] > WARM_UP)
+        if watch[_EVIDENCE] >= (CALM if watch[_OPEN] else ALARM):
             changes[count, 0], changes[count, 1] = i, what
-            changes[count, 2], changes[count, 3] = watch[_LEVEL], watch[_BEFORE]
-            watch[_OPEN], watch[_STREAK] = 1 - watch[_OPEN], 0
+            changes[count, 2], changes[count, 3] = watch[_RUN_LOSS], watch[_BEFORE]
+            watch[_OPEN], watch[_EVIDENCE] = what == _OPENED, 0
             count += 1
     return count

@@ -4,7 +4,8 @@ Both are queues in the order of arrival, with a hash index. When the events' que
 chosen by a hash of the id: that says nothing of the label, so the sample is unbiased.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -116,7 +117,7 @@ class Join(Stateful):
         names = "matched_labels", "unmatched_labels", "expired_events", "unsampled_events"
         return dict(zip(names, self.totals[_MATCHED:].tolist(), strict=True))
 
-    def merge(self, shards: "list[Join]") -> None:
+    def merge(self, shards: Sequence[Self]) -> None:
         self.totals[_MATCHED:] = sum(shard.totals[_MATCHED:] for shard in shards)
         self.totals[_HALVINGS] = max(shard.totals[_HALVINGS] for shard in shards)
 
@@ -130,8 +131,8 @@ class Join(Stateful):
         rings = self.waiting.ring, self.early.ring
         room = len(incoming) + _expiring(rings[0], int(incoming[-1, _SINCE]) - self._wait)
         due, before = np.empty((room, incoming.shape[1]), np.int64), np.empty(room, np.int64)
-        options = self.totals, self.lives, self._holds, self._wait
-        count = _admit(*rings, *options, incoming, fresh, targets.view(np.int64), due, before)
+        bits = targets.view(np.int64)
+        count = _admit(*rings, self.totals, self.lives, self._holds, self._wait, incoming, fresh, bits, due, before)
         return self._due(due[:count], before[:count])
 
     def _due(self, entries: Ints, before: Ints) -> Due:

@@ -14,7 +14,7 @@ from streamd.engine.results import Results
 from streamd.engine.step import Job, Step
 from streamd.errors import NotFoundError, StreamdError
 from streamd.events.batch import Events
-from streamd.learn.compiled import Array, Floats, Ints
+from streamd.learn.compiled import Array, Flags, Floats, Ints
 from streamd.learn.state import State
 from streamd.learn.supervised.features import products
 from streamd.learn.supervised.learner import Axis, Capacity, Examples, Learner
@@ -40,6 +40,7 @@ class Supervised(Model):
     saved: ClassVar[tuple[str, ...]] = ("learner", "keys", "join", "quality", "drift", "missing")
     served_width: ClassVar[int]
     """How many numbers make a result."""
+    least_loss_sigma: ClassVar[float] = 0.0
     quality: Any
 
     def __init__(self, settings: SupervisedSettings, new_learner: Callable[[], Learner], classes: int = 1) -> None:
@@ -50,28 +51,28 @@ class Supervised(Model):
         self.keys = KeyTable(rows) if settings.key else None
         self.join = Join(late.wait, widths, rows, budget) if late else None
         self.needs_ticks = late is not None
-        self.drift = Drift()
+        self.drift = Drift(self.least_loss_sigma)
         self.missing = 0
 
     def learn(self, name: str, events: Events, step: Step) -> Iterable[Job[Any]]:
         late, watermarks = self.settings.late_labels, step.watermarks
-        targets, accepted = self._targets(
-            events, self.settings.late_target if name == LABELS else self.settings.target, step
+        targets, refused = self.read_targets(
+            events, self.settings.late_target if name == LABELS else self.settings.target
         )
-        if name == LABELS:
-            assert self.join
-            assert late
-            if late.value is not None:
-                targets = np.full(len(events), self._fixed_target(late.value))
-            ids = joint_ids(events, tuple(late.match.values()))
-            self._learn_due(self.join.label(ids[~np.isnan(targets)], targets[~np.isnan(targets)]), step)
-            return ()
-        if accepted is not None:
+        if refused is not None:
+            step.reject(events, np.flatnonzero(refused), self.refusal)
+            accepted = np.flatnonzero(~refused)
             events, targets, watermarks = events.take(accepted), targets[accepted], watermarks[accepted]
         if not len(events):
             return ()
+        if self.join and late and name == LABELS:
+            if late.value is not None:
+                targets[:] = self._fixed_target(late.value)
+            ids, known = joint_ids(events, tuple(late.match.values())), ~np.isnan(targets)
+            self._learn_due(self.join.label(ids[known], targets[known]), step)
+            return ()
 
-        examples = self._examples(events, targets)
+        examples = self.examples(events, targets)
         if self.keys is not None:
             examples = Examples(*examples[:3], *self.keys.assign(events.key))
         self.quality.rows_used = max(self.quality.rows_used, 1 if self.keys is None else self.keys.rows_used)
@@ -93,7 +94,7 @@ class Supervised(Model):
         return ()
 
     def predict(self, events: Events) -> Results:
-        examples = self._examples(events, np.full(len(events), np.nan))
+        examples = self.examples(events, np.full(len(events), np.nan))
         rows = examples.rows if self.keys is None else self.keys.find(events.key)
         served = self._serve(examples._replace(rows=np.maximum(rows, 0)))
         served[rows < 0] = np.nan
@@ -120,6 +121,19 @@ class Supervised(Model):
         count = int(self.learner.learned[row])
         return {"key": key, "count": count, "ready": count > 0} | self.learner.parameters(row) | self._weights(row)
 
+    def read_targets(self, events: Events, path: str | None) -> tuple[Floats, Flags | None]:
+        """Each event's target or NaN, and if any label is one class too many, which. New classes are noted."""
+        return self._targets(events, path) if path else (np.full(len(events), np.nan), None)
+
+    @property
+    def refusal(self) -> str:
+        return f"its label is new, and the limit is {self.learner.capacity.classes} classes; see `max_classes`"
+
+    def examples(self, events: Events, targets: Floats) -> Examples:
+        numbers = np.ascontiguousarray(events.numbers[:, : len(self.settings.features)])
+        tokens = self._tokeniser.tokens(events, by_key=not self.learner.tokens_per_row)
+        return Examples(numbers, tokens, targets, np.zeros(len(events), np.int64), np.zeros(len(events), np.bool_))
+
     def rehearse(self) -> None:
         if self.join:
             self.join.label(np.ones(1, np.int64), np.zeros(1))
@@ -138,8 +152,7 @@ class Supervised(Model):
         self._set_otherwise()
 
     @abstractmethod
-    def _targets(self, events: Events, path: str | None, step: Step) -> tuple[Floats, Ints | None]:
-        """Each event's target or NaN; and if any event was rejected, the others."""
+    def _targets(self, events: Events, path: str) -> tuple[Floats, Flags | None]: ...
 
     @abstractmethod
     def _fixed_target(self, value: Any) -> float:
@@ -183,11 +196,6 @@ class Supervised(Model):
         if each > budget:
             raise StreamdError(f"one model needs {each:,} bytes, and `memory` leaves it {budget:,}; raise `memory`")
         return Capacity(features, budget // each if self.settings.key else 1, tokens, classes)
-
-    def _examples(self, events: Events, targets: Floats) -> Examples:
-        numbers = np.ascontiguousarray(events.numbers[:, : len(self.settings.features)])
-        tokens = self._tokeniser.tokens(events, by_key=not self.learner.tokens_per_row)
-        return Examples(numbers, tokens, targets, np.zeros(len(events), np.int64), np.zeros(len(events), np.bool_))
 
     def _learn_due(self, due: Due, step: Step) -> None:
         if len(due.before):

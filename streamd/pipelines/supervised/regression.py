@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamd.engine.model import Measure
-from streamd.engine.step import Step
 from streamd.events.batch import Events
-from streamd.learn.compiled import Array, Floats, Ints
+from streamd.learn.compiled import Array, Flags, Floats, Ints
 from streamd.learn.supervised.exact import ExactRegression
 from streamd.learn.supervised.learner import Examples, Learner
 from streamd.learn.supervised.linear import LinearRegression
@@ -20,7 +19,7 @@ from streamd.pipelines.supervised.settings import RegressionSettings
 
 LEARNERS: dict[str, Callable[[RegressionSettings], Learner]] = {
     "linear": lambda settings: LinearRegression(**descent(settings)),
-    "exact": lambda settings: ExactRegression(settings.l2, settings.degree),
+    "exact": lambda settings: ExactRegression(settings.degree, settings.l2),
     "local": lambda settings: LocalRegression(settings.history, settings.bandwidth, settings.l2, settings.degree),
     "network": lambda settings: NetworkRegressor(settings.hidden, **descent(settings)),
 }
@@ -35,8 +34,8 @@ class Regression(Supervised):
         self.quality = RegressionQuality(self.learner.capacity.rows)
         self._set_otherwise()
 
-    def _targets(self, events: Events, path: str | None, step: Step) -> tuple[Floats, Ints | None]:
-        return (events.numbers[:, -1].copy() if path else np.full(len(events), np.nan)), None
+    def _targets(self, events: Events, path: str) -> tuple[Floats, Flags | None]:
+        return events.numbers[:, -1].copy(), None
 
     def _fixed_target(self, value: Any) -> float:
         return float(value)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+from streamd.learn import Scaler, polynomial_terms
+from streamd.learn.supervised.features import Vocabulary, as_tokens
+from streamd.learn.supervised.scaling import COUNT, FIELDS, SIGMA, pooled, standardise
+
+X = np.random.default_rng(0).normal([5, -300, 0], [1, 20, 0.01], size=(500, 3))
+
+
+@pytest.mark.parametrize("count", [2, 3, 29, 500])
+def test_the_scaler_agrees_with_scikit_learn(count):
+    assert Scaler().partial_fit(X[:count]).transform(X[:count]) == pytest.approx(
+        StandardScaler().fit_transform(X[:count])
+    )
+
+
+def test_a_large_offset_costs_no_precision():
+    assert Scaler().partial_fit([[1e9 + 1], [1e9 + 2], [1e9 + 3]]).sigma ** 2 == pytest.approx([2 / 3])
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_keep_their_spread(unit):
+    assert Scaler().partial_fit(X * unit).sigma / unit == pytest.approx(X.std(0))
+
+
+def test_an_absurd_value_in_a_column_that_was_constant_is_forgotten():
+    column = np.concatenate([np.zeros(100), [1e12], np.tile([0, 1], 200)])
+    assert 0.3 < Scaler().partial_fit(column[:, None]).sigma[0] < 0.6
+
+
+def test_a_column_whose_large_values_are_rare_keeps_its_spread():
+    column = (np.arange(300_000) % 1000 == 0)[:, None]
+    assert Scaler().partial_fit(column).sigma == pytest.approx(column.std(), rel=0.2)
+
+
+def test_pooled_moments_are_those_of_all_the_values():
+    moments = np.zeros((3, 3, FIELDS))
+    standardise(moments, X, (np.arange(500) > 99).astype(np.int64), np.ones(500, bool))
+    assert pytest.approx(np.array([[500] * 3, X.mean(0), X.std(0)])) == pooled(moments)[:, COUNT : SIGMA + 1].T
+
+
+def test_polynomial_terms_agree_with_scikit_learn():
+    assert polynomial_terms(X, 4) == pytest.approx(PolynomialFeatures(4, include_bias=False).fit_transform(X))
+
+
+def test_a_vocabulary_learns_only_from_labelled_events_and_shares_slots_once_full():
+    vocabulary = Vocabulary(3)
+    tokens = as_tokens([["a", "b"], ["b", "b", "c"], ["a", "c"], ["d"], ["e"]])
+    slots = vocabulary.slots(tokens, np.array([False, True, False, True, True]), distinct=True)
+    assert slots[:4].tolist() == [[-1, -1, -1], [0, -1, 1], [-1, 1, -1], [2, -1, -1]]
+    assert 0 <= slots[4, 0] < vocabulary.rows_used == 3
