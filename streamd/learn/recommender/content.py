@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamd.learn.compiled import Flags, Floats, Ints, compiled, inlined
 from streamd.learn.recommender.rows import Int32s, Singles, Table, cover
@@ -12,6 +13,9 @@ from streamd.learn.state import Stateful
 MOST_CATEGORIES = 31
 """Of one item."""
 _BUCKETS = 1 << 14
+_PER_ROOT = 1 / np.sqrt(np.arange(MOST_CATEGORIES + 1).clip(1))
+
+Halves = NDArray[np.uint16]
 
 UNLISTED, LISTED, WITHDRAWN = range(3)
 
@@ -21,8 +25,10 @@ class Descriptions(NamedTuple):
 
     status: Int32s
     """(items, 1)."""
-    categories: Int32s
-    """(items, 0 or 32): how many the item has, then a hash of each."""
+    categories: Halves
+    """(items, 0 or 32): how many the item has, then the low half of each one's hash."""
+    checks: Halves
+    """The high halves. Only filters need them, and scoring is three times as fast on rows of one cache line."""
     features: Singles
     """(items, features): asinh of each value, which tames prices and counts; NaN where missing."""
     sums: Floats
@@ -32,15 +38,15 @@ class Descriptions(NamedTuple):
 class Content(Stateful):
     """An item matches others by the cosine of their categories, plus how close their standardised features are."""
 
-    saved = ("status", "categories", "features", "sums")
+    saved = ("status", "categories", "checks", "features", "sums")
 
     def __init__(self, items: int, categories: bool = False, features: int = 0) -> None:
         self.status = Table(items, 1, np.int32)
-        self.categories = Table(items, categories * (1 + MOST_CATEGORIES), np.int32)
+        self.categories, self.checks = (Table(items, categories * (1 + MOST_CATEGORIES), np.uint16) for _ in range(2))
         self.features = Table(items, features)
         self.sums: Floats = np.zeros((features, 3))
-        self.tables = (self.status, self.categories, self.features)
-        self.arrays = Descriptions(self.status.values, self.categories.values, self.features.values, self.sums)
+        self.tables = (self.status, self.categories, self.checks, self.features)
+        self.arrays = Descriptions._make((*(table.values for table in self.tables), self.sums))
         self.described = categories or features > 0
 
     @staticmethod
@@ -66,7 +72,7 @@ def unlist(content: Descriptions, item: int) -> None:
                 content.sums[f, power] -= value**power
         content.features[item, f] = math.nan
     for column in range(content.categories.shape[1]):
-        content.categories[item, column] = 0
+        content.categories[item, column] = content.checks[item, column] = 0
     content.status[item, 0] = UNLISTED
 
 
@@ -78,8 +84,8 @@ def _describe(
         unlist(content, item)
         content.status[item, 0] = LISTED if available[i] else WITHDRAWN
         for at in range(bounds[i], bounds[i + 1]):
-            content.categories[item, 0] += 1
-            content.categories[item, content.categories[item, 0]] = categories[at]
+            c = content.categories[item, 0] = 1 + at - bounds[i]
+            content.categories[item, c], content.checks[item, c] = categories[at] & 0xFFFF, categories[at] >> 16
         for f in range(len(content.sums)):
             content.features[item, f] = math.asinh(features[i, f])
             if not math.isnan(features[i, f]):
@@ -88,7 +94,7 @@ def _describe(
 
 
 @inlined
-def category_count(categories: Int32s, item: int) -> int:
+def category_count(categories: Halves, item: int) -> int:
     return categories[item, 0] if categories.shape[1] else 0
 
 
@@ -101,7 +107,7 @@ def fill_profile(content: Descriptions, items: Ints, weights: Singles, profile: 
     for i, item in enumerate(items):
         count = category_count(content.categories, item)
         for c in range(1, count + 1):
-            profile[content.categories[item, c] & (_BUCKETS - 1)] += weights[i] / (total * math.sqrt(count))
+            profile[content.categories[item, c] & (_BUCKETS - 1)] += weights[i] / total * _PER_ROOT[count]
     for f in range(len(content.sums)):
         centre = total = 0.0
         for i, item in enumerate(items):
@@ -115,7 +121,7 @@ def fill_profile(content: Descriptions, items: Ints, weights: Singles, profile: 
 
 
 @inlined
-def empty_profile(categories: Int32s, items: Ints, profile: Singles) -> None:
+def empty_profile(categories: Halves, items: Ints, profile: Singles) -> None:
     """Undo `fill_profile`, touching only what it did."""
     for item in items:
         for c in range(1, category_count(categories, item) + 1):
@@ -123,12 +129,13 @@ def empty_profile(categories: Int32s, items: Ints, profile: Singles) -> None:
 
 
 @inlined
-def match(categories: Int32s, features: Singles, profile: Singles, item: int) -> float:
+def match(categories: Halves, features: Singles, profile: Singles, item: int) -> float:
     """Up to 1 for the categories, and from -1 to 1 for the features; what is missing counts as 0."""
-    total, count = 0.0, category_count(categories, item)
+    total: float = 0.0
+    count = category_count(categories, item)
     for c in range(1, count + 1):
         total += profile[categories[item, c] & (_BUCKETS - 1)]
-    total /= math.sqrt(max(count, 1))
+    total *= float(_PER_ROOT[count])
     for f in range(features.shape[1]):
         distance = (features[item, f] - profile[_BUCKETS + 2 * f]) ** 2 * profile[_BUCKETS + 2 * f + 1]
         if not math.isnan(distance):

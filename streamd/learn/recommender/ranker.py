@@ -160,7 +160,7 @@ def _learn(
     actions: Actions,
 ) -> tuple[Floats, Flags, Singles]:
     vectors, counts, _, marks, followers, _, _, _, totals = tables
-    _, categories, features, _ = content
+    categories, features = content.categories, content.features
     size = len(actions.users)
     replaced, newcomer = np.empty(size), np.empty(size, np.bool_)
     described = np.empty((size, features.shape[1]), np.float32)

@@ -69,8 +69,7 @@ class Scorer:
             _add_votes(followers, marks, liked[:VOTERS], shares, weights[0, kind, VOTES], self._votes, values)
         if not (len(liked) and len(profile)):
             return Scores(values, len(liked) > 0 and ranker.personal, matches[:0])
-        _match_all(ranker.content.arrays, liked, shares, profile, matches)
-        values += weights[0, kind, MATCH] * matches
+        _add_matches(ranker.content.arrays, liked, shares, profile, weights[0, kind, MATCH], matches, values)
         return Scores(values, True, matches)
 
     def by_recent_count(self) -> Singles:
@@ -86,12 +85,17 @@ class Scorer:
             _cosines(ranker.vectors.values, ranker.counts.values, item, values)
         if not len(profile := ranker.content.new_profile()):
             return Scores(values, True, matches[:0])
-        _match_all(ranker.content.arrays, np.array([item]), np.ones(1, np.float32), profile, matches)
-        values += matches
+        whole = np.ones(1, np.float32)
+        _add_matches(ranker.content.arrays, np.array([item]), whole, profile, whole[0], matches, values)
         return Scores(values, True, matches)
 
-    def acted_on(self, items: Ints | slice) -> Flags:
-        return self._ranker.counts.values[items, SQUARES] > 0
+    def untried(self, scores: Scores, least_match: float) -> Singles:
+        """The matches, in place, barring the poor ones and every item that is barred or has been acted on."""
+        _bar_tried(self._ranker.counts.values, scores.values, least_match, scores.matches)
+        return scores.matches
+
+    def acted_on(self, items: Ints) -> Flags:
+        return np.asarray(self._ranker.counts.values[items, SQUARES], np.bool_)
 
     def best(self, values: Singles, n: int, entries: Ints = _NO_ENTRIES, categories: Ints = _NO_ENTRIES) -> Ints:
         """The n items of highest score that are on offer, not hidden by `entries`, and in any of the `categories`."""
@@ -147,11 +151,27 @@ def _add_votes(
 
 
 @compiled
-def _match_all(content: Descriptions, items: Ints, shares: Singles, profile: Singles, matches: Singles) -> None:
+def _add_matches(
+    content: Descriptions,
+    items: Ints,
+    shares: Singles,
+    profile: Singles,
+    weight: float,
+    matches: Singles,
+    values: Singles,
+) -> None:
     fill_profile(content, items, shares, profile)
-    _, categories, features, _ = content
+    categories, features = content.categories, content.features
     for j in range(len(matches)):
         matches[j] = match(categories, features, profile, j)
+        values[j] += weight * matches[j]
+
+
+@compiled
+def _bar_tried(counts: Singles, values: Singles, least: float, matches: Singles) -> None:
+    for j in range(len(matches)):
+        if matches[j] < least or counts[j, SQUARES] or values[j] == BARRED:
+            matches[j] = BARRED
 
 
 @compiled
@@ -188,7 +208,7 @@ def _holds(ordered: Ints, value: int) -> bool:
 
 @compiled
 def _best(values: Singles, n: int, marks: Int32s, gone: Ints, content: Descriptions, wanted: Ints) -> Ints:
-    status, categories, _, _ = content
+    status, categories, checks, _, _ = content
     best, count, least = np.empty(n, np.int64), 0, BARRED
     blocks = -(-len(values) // _BLOCK)
     for turn in range(blocks):
@@ -203,7 +223,8 @@ def _best(values: Singles, n: int, marks: Int32s, gone: Ints, content: Descripti
             fits = len(wanted) == 0
             for category in wanted:
                 for c in range(1, category_count(categories, j) + 1):
-                    fits |= categories[j, c] == category
+                    if categories[j, c] == category & 0xFFFF:
+                        fits |= checks[j, c] == category >> 16
             if fits and not _holds(gone, marks[j, 0]):
                 at = min(count, n - 1)
                 while at and values[best[at - 1]] < values[j]:

@@ -125,9 +125,7 @@ class Lists:
         places = range(len(items))[NEW_ITEM_PLACES]
         if len(scores.matches) and places and wanted.candidates is None:
             # With no counts they can hardly outscore the others, and unless they are shown they never get any.
-            unfit = self._scorer.acted_on(slice(len(scores.matches)))
-            unfit |= (scores.matches < LEAST_MATCH) | (scores.values == BARRED)
-            new = self._scorer.best(np.where(unfit, BARRED, scores.matches), len(places), *limits)
+            new = self._scorer.best(self._scorer.untried(scores, LEAST_MATCH), len(places), *limits)
             ordered = items.tolist()
             for place, item in zip(places, new.tolist(), strict=False):
                 if item not in ordered[:place]:

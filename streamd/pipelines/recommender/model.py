@@ -90,11 +90,11 @@ class RecommenderModel(Model):
 
     def rehearse(self) -> None:
         # Made-up events may all have been skipped for their action, so this makes its own.
-        ids, ones = pa.array(["a", "b"]), np.ones(2, np.int64)
-        self.quality.add_events(self.store.learn(ids, ids, np.ones(2), ones, ones, ones))
+        ids, ones = pa.array(list("abcdefgh")), np.ones(8, np.int64)
+        self.quality.add_events(self.store.learn(ids, ids, np.ones(8), ones, ones, ones))
         if catalogue := self._settings.catalogue:
-            features = np.ones((2, len(catalogue.features)))
-            self.store.describe(ids, ones > 0, np.zeros(3, np.int64), np.zeros(0, np.int32), features)
+            features = np.ones((8, len(catalogue.features)))
+            self.store.describe(ids, ones > 0, np.zeros(9, np.int64), np.zeros(0, np.int32), features)
         self.query_similar("a")
         self.query_recommendations("a")
         self.query_recommendations(items=["a"])

@@ -336,7 +336,7 @@ def test_the_default_memory_holds_a_million_users_and_items():
 def test_a_rehearsal_needs_no_events(settings):
     harness = pipeline(**settings)
     harness.task.model.rehearse()
-    assert harness.query("status")["keys"] == 1
+    assert harness.query("status")["keys"] == 7
 
 
 @pytest.mark.parametrize(
