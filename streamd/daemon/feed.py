@@ -223,7 +223,8 @@ class Feed:
         wanted = [partition for partition in self._positions if partition not in self._merger]
         if not wanted or self._reader is None:
             await asyncio.sleep(POLL / 4)
-            self._outdated = await self._describe() != self._topics
+            if await self._describe() != self._topics:
+                self._outdated = True
             return
         for fetched in await self._reader.read(POLL, wanted):
             self._merger.add(fetched)

@@ -81,8 +81,9 @@ class Keeper:
         return True
 
     async def close(self) -> None:
-        self._running.cancel()
-        await asyncio.wait([self._running])
+        """Outputs that are still queued get only a moment: whoever runs the task next makes them again."""
+        while self._running.cancel():
+            await asyncio.wait([self._running], timeout=0.5)
 
     async def _keep(self) -> None:
         structlog.contextvars.bind_contextvars(pipeline=self.pipeline, task=self.number)

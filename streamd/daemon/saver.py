@@ -11,10 +11,11 @@ import structlog
 from streamd.daemon.context import Context
 from streamd.daemon.outbox import Outbox, confirm
 from streamd.daemon.progress import Progress
+from streamd.daemon.step_lock import StepLock
 from streamd.daemon.store import Claim, Manifest
 from streamd.engine.snapshot import Snapshotter, seal
 from streamd.engine.task import Task
-from streamd.errors import UnavailableError
+from streamd.errors import StreamdError, UnavailableError
 from streamd.log.protocol import Partition
 
 logger = structlog.get_logger()
@@ -33,10 +34,9 @@ class Saver:
         progress: Progress,
         claim: Claim,
         outbox: Outbox,
-        learning: asyncio.Lock,
+        learning: StepLock,
         restored: Manifest | None,
     ) -> None:
-        """`learning` is held by whoever changes the task."""
         self._context, self._task, self._progress, self._claim = context, task, progress, claim
         self._outbox, self._learning = outbox, learning
         self._snapshotter = Snapshotter()
@@ -44,6 +44,7 @@ class Saver:
         self._woken = asyncio.Event()
         self._owed = 1  # every claim starts with a save, which completes any erasure that a crash cut short
         self._control = progress.control or 0
+        self._commit_fault: str | None = None
         self.latest = restored
         self.changed = False
         self.saves = 0
@@ -89,6 +90,8 @@ class Saver:
         log, names, task = self._context.log, self._context.names, self._task
         # 1. Copy between batches. Queries go on meanwhile.
         async with self._learning:
+            if self._learning.cut_short:
+                raise UnavailableError("a step was cut short")
             self._owed, self.changed = max(0, self._owed - 1), False
             positions, control = self._progress.positions(), self._progress.control or 0
             task.progress = msgspec.to_builtins(self._progress, str_keys=True)
@@ -104,9 +107,12 @@ class Saver:
             await log.trim(Partition(names.state(task.pipeline), task.number), previous.first)
         if previous and previous_control:
             await log.trim(Partition(names.control(task.pipeline), task.number), previous_control)
-        # 4. Tell lag tools.
+        # 4. Tell lag tools. Nothing else depends on it.
         if positions:
             try:
                 await log.commit(names.offsets_group(task.pipeline), positions)
-            except UnavailableError as error:
-                logger.warning("could not publish the input offsets", cause=str(error))
+                self._commit_fault = None
+            except StreamdError as error:
+                if self._commit_fault != str(error):
+                    logger.warning("could not publish the input offsets", cause=str(error))
+                self._commit_fault = str(error)

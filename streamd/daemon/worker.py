@@ -17,6 +17,7 @@ from streamd.daemon.progress import Layout
 from streamd.daemon.recovery import Recovered, resolve_orphans
 from streamd.daemon.retry import persist
 from streamd.daemon.saver import Saver
+from streamd.daemon.step_lock import StepLock
 from streamd.daemon.vitals import Vitals
 from streamd.engine.incidents import Cause, Source
 from streamd.engine.step import Step
@@ -40,7 +41,7 @@ class Worker:
         self._context, self._writer = context, writer
         self.task, self._progress = task, progress = recovered.task, recovered.progress
         self._commands = deque(recovered.commands)
-        self._learning = asyncio.Lock()
+        self._learning = StepLock()
         self._broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._outbox = Outbox(writer, task, context.names, context.dead_letters.payload, self._fail)
         self._inputs = {source.topic: (name, Decoder(source.schema)) for name, source in task.settings.inputs().items()}
@@ -66,7 +67,8 @@ class Worker:
             await self.feed.survey()
             parts = [asyncio.create_task(part) for part in (self._learn(), self.saver.run(), self._watch())]
             done, _ = await asyncio.wait([*parts, self._broken], return_when=asyncio.FIRST_COMPLETED)
-            raise done.pop().result() or AssertionError("a part of the worker returned")
+            first = min(done, key=[self._broken, *parts].index)  # a cause, before the refused save that follows it
+            raise first.result() or AssertionError("a part of the worker returned")
         finally:
             for part in parts:
                 part.cancel()

@@ -29,7 +29,7 @@ class Rig:
         self.daemon = Daemon(
             self.names.name, self.pipelines, log or self.log, self.registry, self.dead_letters, {}, None
         )
-        stop = asyncio.Event()
+        self.stop = stop = asyncio.Event()
         self.run = asyncio.create_task(self.daemon.run("http://127.0.0.1:1", stop))
         try:
             yield self.daemon

@@ -1,0 +1,112 @@
+"""Faults that strike in the middle of the daemon's work."""
+
+import asyncio
+import threading
+
+from streamd.daemon import daemon as daemon_module
+from streamd.engine.step import Job
+from streamd.errors import StreamdError
+from streamd.log.writer import QueueWriter
+from tests.daemon.rig import Rig, learned
+from tests.harness import Harness
+from tests.services import eventually
+from tests.streams import settings_of, stream
+
+
+class Wrapped:
+    """A log with some calls replaced."""
+
+    def __init__(self, log, **calls):
+        self._log = log
+        vars(self).update(calls)
+
+    def __getattr__(self, name):
+        return getattr(self._log, name)
+
+
+def holding(log, topic, passing):
+    """A log whose writes to one topic wait for `passing`, and the writers that it has made."""
+    writers = []
+
+    async def sink(chunks):
+        if any(partition.topic == topic for partition in chunks):
+            await passing.wait()
+        return await log._append(chunks)
+
+    async def writer():
+        writers.append(QueueWriter(sink))
+        return writers[-1]
+
+    return Wrapped(log, writer=writer), writers
+
+
+async def test_a_step_that_fails_half_way_is_not_saved_by_a_stop(log, monkeypatch):
+    started, release = threading.Event(), threading.Event()
+
+    def failing(job):
+        started.set()
+        release.wait(100)
+        raise MemoryError
+
+    async def slow_to_close():
+        writer = await log.writer()
+        close = writer.close
+
+        async def close_later():
+            await asyncio.sleep(0.3)
+            await close()
+
+        writer.close = close_later
+        return writer
+
+    events, rig = stream(1000), Rig(log, {pipeline: settings_of(pipeline) for pipeline in ("segments", "price")})
+    async with rig.running(Wrapped(log, writer=slow_to_close)) as daemon:
+        await rig.wait_for("segments", saved_at=1)
+        await rig.produce("in", events[:10])
+        await rig.wait_for("segments", events=10)
+        monkeypatch.setattr(Job, "run", failing)
+        await rig.produce("in", events[10:])
+        await eventually(started.is_set)
+        rig.stop.set()
+        await eventually(lambda: daemon.problems() == ["stopping"])
+        release.set()
+    monkeypatch.undo()
+    async with rig.running():
+        await rig.wait_for("segments", events=1000)
+    reference = Harness(settings_of("segments"))
+    reference.feed(events)
+    assert learned((await rig.stored("segments")).state) == learned(reference.task.state())
+
+
+async def test_a_slow_output_slows_the_input(log, monkeypatch):
+    monkeypatch.setattr("streamd.log.writer.QUEUE_BYTES", 10_000)
+    slow, writers = holding(log, "test.price.results", passing := asyncio.Event())
+    rig = Rig(log, {"price": settings_of("price", results=True)})
+    await rig.produce("in", stream(3000))
+    async with rig.running(slow):
+        await eventually(lambda: any(writer._turn.locked() for writer in writers))
+        assert (await rig.wait_for("price", events=1))["events"] < 1000
+        passing.set()
+        await rig.wait_for("price", events=3000)
+    assert [result["offset"] for result in await rig.read("test.price.results")] == list(range(3000))
+
+
+async def test_a_stop_does_not_wait_for_writes_that_it_has_given_up(log, monkeypatch):
+    monkeypatch.setattr(daemon_module, "DRAIN_SECONDS", 0.1)
+    monkeypatch.setattr("streamd.log.writer.CLOSE_SECONDS", 1000)
+    rig = Rig(log, {"price": settings_of("price", results=True)})
+    await rig.produce("in", stream(10))
+    async with asyncio.timeout(200), rig.running(holding(log, "test.price.results", asyncio.Event())[0]):
+        await rig.wait_for("price", events=10)
+
+
+async def test_learning_goes_on_if_the_offsets_for_lag_tools_are_refused(log, capsys):
+    async def refused(group, offsets):
+        raise StreamdError("another application is a member of it")
+
+    rig = Rig(log, {"price": settings_of("price")})
+    await rig.produce("in", stream(10))
+    async with rig.running(Wrapped(log, commit=refused)):
+        await rig.wait_for("price", events=10)
+    assert (await rig.stored("price")).state["counts"]["events"] == 10
+    assert capsys.readouterr().out.count("another application") == 1
