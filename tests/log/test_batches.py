@@ -1,5 +1,7 @@
 """The use of aiokafka's record codec, which is not a public interface. Run these first when changing its version."""
 
+import gzip
+
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
@@ -68,10 +70,18 @@ def test_a_header_that_is_not_text_does_not_stop_the_partition():
     assert Unpacker(PARTITION, bytes(builder.build()), [], 0, 1).take().records.values == [b"a"]
 
 
-def test_a_header_name_that_is_not_text_is_an_error_that_names_the_place():
-    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
-    builder.append(0, 1, None, b"a", [("name", b"")])
-    data = bytes(builder.build()).replace(b"name", b"na\xffe")
-    resealed = data[:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
-    with pytest.raises(StreamdError, match=r"events\[3\] .* offset 0: 'utf-8' codec"):
-        Unpacker(PARTITION, resealed, [], 0, 1).take()
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_header_name_that_is_not_text_is_harmless(compress):
+    def batch(base, name):
+        builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
+        for offset, (key, value) in enumerate([(b"k", b"a"), (None, b"b"), (b"", None)]):
+            builder.append(offset, 500 + offset, key, value, [("name", b"x")] if offset == 1 else [])
+        data = bytes(builder.build()).replace(b"name", name)
+        sealed = b"\0\1" + data[23:61] + gzip.compress(data[61:]) if compress else data[21:]
+        return base.to_bytes(8) + (9 + len(sealed)).to_bytes(4) + data[12:17] + calc_crc32c(sealed).to_bytes(4) + sealed
+
+    data = batch(0, b"name") + batch(3, b"na\xffe") + batch(6, b"\xff\xff\xff\xff") + batch(9, b"name")
+    records = Unpacker(PARTITION, data, [], 0, 12).take().records
+    assert records.offsets.tolist() == list(range(12))
+    assert (records.keys, records.values) == (4 * [b"k", None, b""], 4 * [b"a", b"b", None])
+    assert records.timestamps.tolist() == 4 * [500, 501, 502]

@@ -13,6 +13,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from streamd.errors import StreamdError
 from streamd.events.batch import NO_TIME, Records
+from streamd.log.kafka.headerless import read_without_headers
 from streamd.log.protocol import Fetched, Partition
 from streamd.log.writer import BATCH_BYTES, FRAMING_BYTES, Chunk
 
@@ -33,7 +34,7 @@ class Unpacker:
     ) -> None:
         """`aborted` holds the producer and first offset of each aborted transaction that overlaps `data`."""
         self._partition, self._position, self._end = partition, position, end
-        self._batches = MemoryRecords(data)
+        self._data, self._batches = data, MemoryRecords(data)
         self._upcoming_aborts = sorted(aborted, key=itemgetter(1), reverse=True)
         self._aborting: set[int] = set()
 
@@ -68,11 +69,19 @@ class Unpacker:
                 if batch.is_transactional and batch.producer_id in self._aborting:
                     continue
             # Quicker than mapping over a list of the records: each is freed at once, and the next reuses its memory.
-            for record in batch:
-                values.append(record.value)
-                keys.append(record.key)
-                offsets.append(record.offset)
-                stamps.append(record.timestamp)
+            try:
+                for record in batch:
+                    values.append(record.value)
+                    keys.append(record.key)
+                    offsets.append(record.offset)
+                    stamps.append(record.timestamp)
+            except UnicodeDecodeError:
+                for offset, stamp, key, value in read_without_headers(self._data, batch.base_offset):
+                    if not offsets or offset > offsets[-1]:
+                        values.append(value)
+                        keys.append(key)
+                        offsets.append(offset)
+                        stamps.append(stamp)
             # The fetch bounds what was not compressed. A batch in the format of Kafka 0.10 does not say if it was.
             if batch.producer_id is None or batch.compression_type:
                 size += sum(map(len, filter(None, values[measured:]))) + FRAMING_BYTES * (len(values) - measured)
