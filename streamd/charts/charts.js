@@ -17,7 +17,14 @@ function label(text, most = 28) {
 function axis(settings = {}) {
   const { title, ...rest } = settings;
   const line = colour("line");
-  return { gridcolor: line, linecolor: line, zeroline: false, automargin: true, title: { text: title, standoff: 8 }, ...rest };
+  return {
+    gridcolor: line,
+    linecolor: line,
+    zeroline: false,
+    automargin: true,
+    title: { text: title, standoff: 8 },
+    ...rest,
+  };
 }
 
 /** Draws `figure()`, which gives `[traces, layout]`, and again whenever the theme or the element's size changes. */
@@ -56,7 +63,8 @@ function line(name, x, y, shade, style = {}) {
 function curveChart(element, name, events, { model, baseline }) {
   return draw(element, () => {
     const traces = [line("model", events, model, "accent")];
-    if (baseline?.some((value) => value != null)) traces.push(line("baseline", events, baseline, "muted", { dash: "dot" }));
+    if (baseline?.some((value) => value != null))
+      traces.push(line("baseline", events, baseline, "muted", { dash: "dot" }));
     // The first few events give wild values, which would flatten the rest.
     const settled = traces.flatMap(({ y }) => y.slice(y.length >> 4)).filter((value) => value != null);
     const yaxis = axis({ title: words(name), range: [0, 1.15 * Math.max(...settled) || 1] });
@@ -97,7 +105,18 @@ function deviationChart(element, features) {
     const fixed = { showgrid: false, showline: false, fixedrange: true };
     const layout = {
       hovermode: false,
-      annotations: [{ text: "blame ", xref: "paper", x: 0, xanchor: "right", yref: "paper", y: 0, yanchor: "top", showarrow: false }],
+      annotations: [
+        {
+          text: "blame ",
+          xref: "paper",
+          x: 0,
+          xanchor: "right",
+          yref: "paper",
+          y: 0,
+          yanchor: "top",
+          showarrow: false,
+        },
+      ],
       xaxis: axis({ ...fixed, range: [reach(-1), reach(1)], tickvals: [0], ticktext: ["expected range"] }),
       yaxis: axis({ ...fixed, range: [shown.length - 0.5, -0.6], tickvals: rows, ticktext: names }),
     };
@@ -115,7 +134,9 @@ function clusterChart(element, { clusters, points, explained_variance: explained
   return draw(element, () => {
     const traces = clusters.map(({ cluster, share, centre }) => {
       const own = points.filter((point) => point.cluster === cluster);
-      const features = Object.entries(centre).slice(0, 8).map(([name, value]) => `<br>${label(name)} ${number(value)}`);
+      const features = Object.entries(centre)
+        .slice(0, 8)
+        .map(([name, value]) => `<br>${label(name)} ${number(value)}`);
       return {
         name: `${cluster} (${Math.round(100 * share)}%)`,
         x: own.map(({ x }) => x),
@@ -125,6 +146,9 @@ function clusterChart(element, { clusters, points, explained_variance: explained
         hovertemplate: `<b>centre of cluster ${cluster}</b>${features.join("")}<extra></extra>`,
       };
     });
-    return [traces, { showlegend: clusters.length <= 12, xaxis: axis({ title: title(0) }), yaxis: axis({ title: title(1) }) }];
+    return [
+      traces,
+      { showlegend: clusters.length <= 12, xaxis: axis({ title: title(0) }), yaxis: axis({ title: title(1) }) },
+    ];
   });
 }

@@ -26,7 +26,9 @@ function number(value, step) {
   if (value == null) return "–";
   const size = Math.abs(value);
   if (step > 0 && size > 20 * step) {
-    return value.toLocaleString("en", { maximumSignificantDigits: Math.min(2 + Math.ceil(Math.log10(size / step)), 15) });
+    return value.toLocaleString("en", {
+      maximumSignificantDigits: Math.min(2 + Math.ceil(Math.log10(size / step)), 15),
+    });
   }
   if (size >= 1e15 || (size && size < 1e-4)) return value.toExponential(2);
   if (size >= 1e7) return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -38,7 +40,12 @@ function counted(count, noun) {
 }
 
 function duration(milliseconds) {
-  const units = [["d", 864e5], ["h", 36e5], ["min", 6e4], ["s", 1e3]];
+  const units = [
+    ["d", 864e5],
+    ["h", 36e5],
+    ["min", 6e4],
+    ["s", 1e3],
+  ];
   const [unit, size] = units.find(([, size]) => milliseconds >= size) ?? units.at(-1);
   return `${+(milliseconds / size).toFixed(1)} ${unit}`;
 }
@@ -49,26 +56,59 @@ function moment(milliseconds) {
 }
 
 function words(name) {
-  return name.replaceAll("_", " ").replace(" at ", "@").replace(/\b(mae|rmse|auc|roc|f1|ndcg|mrr)\b/g, (word) => word.toUpperCase());
+  return name
+    .replaceAll("_", " ")
+    .replace(" at ", "@")
+    .replace(/\b(mae|rmse|auc|roc|f1|ndcg|mrr)\b/g, (word) => word.toUpperCase());
 }
 
 /** Labelled figures, from `[label, value, aside]`. */
 function figures(items) {
-  const figure = ([label, value, aside]) => el("div", el("dt", label), el("dd", value, aside && el("span.muted", aside)));
+  const figure = ([label, value, aside]) =>
+    el("div", el("dt", label), el("dd", value, aside && el("span.muted", aside)));
   return el("dl.figures", items.filter(Boolean).map(figure));
+}
+
+/** What a status says of the events that were not learned, and of what the model holds. */
+function modelFigures({ kind, rejected, skipped, keys, parameters }) {
+  const needed = parameters.warming_keys > 0 ? `; a key needs ${parameters.warm_up_events} events` : "";
+  return [
+    rejected > 0 && ["rejected", el("span.warn", number(rejected))],
+    skipped > 0 && ["skipped", number(skipped)],
+    kind === "anomaly" && ["warmed up", number(parameters.warm_keys), `of ${counted(keys, "key")}${needed}`],
+    ...["users", "items", "clusters"].map((name) => parameters[name] > 0 && [name, number(parameters[name])]),
+  ];
 }
 
 /** Each measure of a status that has a value, beside its naive baseline. */
 function qualityFigures(quality) {
   return Object.entries(quality)
     .filter(([, { model }]) => model != null)
-    .map(([name, { model, baseline }]) => [words(name), number(model), baseline == null ? null : `baseline ${number(baseline)}`]);
+    .map(([name, { model, baseline }]) => [
+      words(name),
+      number(model),
+      baseline == null ? null : `baseline ${number(baseline)}`,
+    ]);
 }
 
 /** A cell that is a number is spelled and aligned as one. */
 function table(headings, rows) {
   const style = (column) => (rows.some((row) => typeof row[column] === "number") ? ".number" : "");
-  const cell = (value, column) => el(`td${style(column)}`, typeof value === "number" || value == null ? number(value) : value);
-  const head = el("tr", headings.map((heading, column) => el(`th${style(column)}`, heading)));
-  return el("div.scroll", el("table", el("thead", head), el("tbody", rows.map((row) => el("tr", row.map(cell))))));
+  const cell = (value, column) =>
+    el(`td${style(column)}`, typeof value === "number" || value == null ? number(value) : value);
+  const head = el(
+    "tr",
+    headings.map((heading, column) => el(`th${style(column)}`, heading)),
+  );
+  return el(
+    "div.scroll",
+    el(
+      "table",
+      el("thead", head),
+      el(
+        "tbody",
+        rows.map((row) => el("tr", row.map(cell))),
+      ),
+    ),
+  );
 }

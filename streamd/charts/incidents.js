@@ -12,7 +12,13 @@ class IncidentBrowser {
   #chosen = null;
   #current = null;
   // A newer incident must not slip under a click that was meant for this one.
-  #detail = el("div.stack", { onpointerenter: () => this.hold(this.#current) }, this.#heading, this.#chart, this.#actions);
+  #detail = el(
+    "div.stack",
+    { onpointerenter: () => this.hold(this.#current) },
+    this.#heading,
+    this.#chart,
+    this.#actions,
+  );
   element = el("div.incidents", this.#list, this.#detail);
 
   /** `actions(alert)` gives the elements under an explanation. `onChoose(alert)` is told of a click in the list. */
@@ -27,7 +33,10 @@ class IncidentBrowser {
     const current = (this.#current = alerts.find(({ incident }) => incident === this.#chosen) ?? alerts[0]);
     if (!current || !this.#listChanges([alerts.map(({ id }) => id), current.id, extra])) return;
     const focused = this.#list.contains(document.activeElement);
-    fill(this.#list, alerts.map((alert) => this.#item(alert, alert === current)));
+    fill(
+      this.#list,
+      alerts.map((alert) => this.#item(alert, alert === current)),
+    );
     if (focused) this.#list.querySelector("[aria-current=true]").focus({ preventScroll: true });
     this.#explain(current);
   }
@@ -53,11 +62,16 @@ class IncidentBrowser {
     const { features, score, threshold } = alert.details;
     const facts = [
       `${startOf(alert)}${alert.started ? " UTC" : ""}`,
-      alert.status === "resolved" && alert.started && `${alert.resolution} after ${duration(alert.time - alert.started)}`,
+      alert.status === "resolved" &&
+        alert.started &&
+        `${alert.resolution} after ${duration(alert.time - alert.started)}`,
       threshold != null && `score ${number(score)}, threshold ${number(threshold)}`,
       ...Object.entries(alert.kept ?? {}).map(([name, value]) => `${name} ${JSON.stringify(value)}`),
     ];
-    fill(this.#heading, el("div", el("p.summary", el("b", alert.summary)), el("p.muted", facts.filter(Boolean).join(" · "))));
+    fill(
+      this.#heading,
+      el("div", el("p.summary", el("b", alert.summary)), el("p.muted", facts.filter(Boolean).join(" · "))),
+    );
     fill(this.#actions, this.actions(alert));
     this.#chart.hidden = !features;
     if (features && this.#chartChanges(alert.incident)) deviationChart(this.#chart, features);

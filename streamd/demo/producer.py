@@ -5,19 +5,21 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import chain, count, repeat
 from random import Random
 from typing import Any
 
 import msgspec
 
-from streamd.demo.fleet import Fault, Fleet
+from streamd.demo.fleet import HOSTS, Fault, Fleet
 from streamd.demo.shop import Audience, payment, sale
 from streamd.log.protocol import Log, Partition, TopicSpec, Writer
 
 TOPICS = ("metrics", "sales", "payments", "ratings")
 HISTORY_SECONDS = 1200
 SECONDS_BETWEEN_FAULTS = 10
+SECONDS_BETWEEN_LATER_FAULTS = 60
+"""Once every host has had one. What happens to a host every few minutes would be its routine, and no fault."""
 
 
 class Producer:
@@ -31,10 +33,11 @@ class Producer:
     async def run(self, on_fault: Callable[[Fault], None], may_plant: Callable[[], bool] = lambda: True) -> None:
         """Write each second as it comes, until cancelled."""
         next_fault = 0
+        gaps = chain(repeat(SECONDS_BETWEEN_FAULTS, len(HOSTS) - 1), repeat(SECONDS_BETWEEN_LATER_FAULTS))
         for second in count(self._start):
             await asyncio.sleep(max(0, second - time.time()))
             if second >= next_fault and may_plant():
-                next_fault = second + SECONDS_BETWEEN_FAULTS
+                next_fault = second + next(gaps)
                 on_fault(self._fleet.plant(1000 * second))
             await self._write([second])
 

@@ -106,7 +106,7 @@ class Tour:
         ):
             console.print(f"  {command}", style="cyan")
         console.print(
-            f"\nEvery {SECONDS_BETWEEN_FAULTS} s, a fault is planted in one of {len(HOSTS)} servers. "
+            f"\nFaults are planted in {len(HOSTS)} servers, one every {SECONDS_BETWEEN_FAULTS} s at first.\n"
             "The models are not told. Ctrl-C stops.\n"
         )
 

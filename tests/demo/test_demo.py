@@ -14,7 +14,7 @@ import pytest
 from streamd.config import load_config
 from streamd.demo import CONFIG
 from streamd.demo.fleet import HOSTS, TROUBLES, Fault, Fleet
-from streamd.demo.producer import HISTORY_SECONDS, SECONDS_BETWEEN_FAULTS
+from streamd.demo.producer import HISTORY_SECONDS, SECONDS_BETWEEN_LATER_FAULTS
 from streamd.demo.scorecard import GRACE, Scorecard
 from streamd.engine.incidents import Alert, Cause, Incidents
 from tests.harness import START, Harness
@@ -86,7 +86,9 @@ def test_feed_drives_a_daemon_that_runs_apart_and_writes_its_history_once(tmp_pa
 def test_every_trouble_is_caught_on_every_host_with_no_false_alarm():
     fleet, scorecard, events = Fleet(Random(1)), Scorecard(), []
     faults = len(HOSTS) * len(TROUBLES)
-    planting = range(HISTORY_SECONDS, HISTORY_SECONDS + faults * SECONDS_BETWEEN_FAULTS, SECONDS_BETWEEN_FAULTS)
+    planting = range(
+        HISTORY_SECONDS, HISTORY_SECONDS + faults * SECONDS_BETWEEN_LATER_FAULTS, SECONDS_BETWEEN_LATER_FAULTS
+    )
     for second in range(planting.stop + 60):
         if second in planting:
             scorecard.expect(fleet.plant(START + 1000 * second))

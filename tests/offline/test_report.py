@@ -106,6 +106,7 @@ def test_of_many_keys_and_features_the_one_at_fault_is_charted_with_its_whole_hi
 
 def test_the_tape_keeps_each_buckets_extremes_and_ignores_an_absurd_time(tmp_path, monkeypatch):
     monkeypatch.setattr(tape, "_BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(tape, "BUCKETS", 300)
     rows = 2 * 10 * tape.BUCKETS
     values, times = 1e9 + np.random.default_rng(0).normal(size=(rows, 2)), DAY + np.arange(rows)
     values[5], times[101] = np.nan, 1000 * DAY

@@ -45,11 +45,13 @@ def figure(card, label):
     return card.locator(f"dt:text-is('{label}') + dd")
 
 
-def test_every_kind_is_shown_from_this_server_alone_and_stays_live(browser, daemon):
+def test_every_kind_is_shown_live_and_all_is_loaded_from_under_a_proxys_prefix(browser, daemon):
     with visit(browser, "about:blank") as page:
         requested = []
         page.on("request", lambda request: requested.append(request.url))
-        page.goto(daemon.url)
+        prefix = f"{daemon.url}/proxied"
+        page.route(f"{prefix}/**", lambda route: route.continue_(url=route.request.url.replace(prefix, daemon.url)))
+        page.goto(f"{prefix}/")
         for name in PIPELINES:
             expect(card(page, name).locator("header .pill")).to_have_text("learning")
             expect(figure(card(page, name), "lag")).to_have_text("0")
@@ -61,7 +63,7 @@ def test_every_kind_is_shown_from_this_server_alone_and_stays_live(browser, daem
         daemon.send("in", [{"ts": 1_790_200_000, "cpu": 50, "mem": 30, "price": 120}])
         expect(figure(card(page, "price"), "events")).to_have_text(f"{EVENTS + 1:,}")
         expect(card(page, "price").locator(".legendtext")).to_have_text(["model", "baseline"])
-        assert all(url.startswith(daemon.url) for url in requested)
+        assert all(url.startswith(prefix) for url in requested)
 
 
 def test_an_incident_is_explained_as_text_and_takes_a_verdict(browser, daemon):

@@ -73,5 +73,6 @@ def _cause(alert: Alert) -> str:
     if broken := alert.details.get("broken_correlation"):
         return f"{' and '.join(sorted(broken['features']))} disagree"
     for feature in alert.details.get("features", ()):
-        return f"{feature['name']} {'high' if feature['value'] > feature['usual'] else 'low'}"
+        value, (low, high) = feature["value"], feature["expected"]
+        return f"{feature['name']} {'high' if value > high else 'low' if value < low else 'in a new pattern'}"
     return alert.type.replace("_", " ")

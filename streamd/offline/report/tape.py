@@ -1,6 +1,7 @@
 """Every row's values, kept on disk, because which keys and features deserve a chart is only known at the end."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import IO, Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import pyarrow as pa
 from streamd.events.texts import Texts, hashes
 from streamd.learn.compiled import Array, Floats, Ints
 
-BUCKETS = 700
-"""The most points in a chart of one key: about one for every two pixels."""
+POINTS = 32_000
+"""The most in all of a report's series, which is about a megabyte."""
+BUCKETS = 4000
+"""The most in one series: enough to zoom into, and still quick to draw."""
 _BLOCK_BYTES = 8 << 20
 _SAMPLE = 10_000
 
@@ -46,8 +49,11 @@ class Tape:
     def envelopes(self, wanted: Mapping[str | None, Sequence[int]], span: tuple[float, float]) -> list["Envelope"]:
         """For each key, these of its features."""
         marks = [0 if key is None else hashes(pa.array([key]))[0] for key in wanted]
-        counts = sum((np.array([np.sum(block["key"] == mark) for mark in marks]) for block in self._blocks()), 0)
-        envelopes = list(map(Envelope, np.broadcast_to(counts, len(marks)).tolist(), wanted.values()))
+        counts = np.zeros(len(marks), np.int64)
+        for block in self._blocks():
+            counts += np.array([np.count_nonzero(block["key"] == mark) for mark in marks], np.int64)
+        buckets = min(BUCKETS, POINTS // max(1, sum(map(len, wanted.values()))))
+        envelopes = list(map(Envelope, counts.tolist(), wanted.values(), repeat(buckets)))
         for block in self._blocks():
             block["x"][(block["x"] < span[0]) | (block["x"] > span[1])] = np.nan
             for mark, envelope in zip(marks, envelopes, strict=True):
@@ -63,9 +69,9 @@ class Tape:
 class Envelope:
     """One key's rows in buckets of equal size. A bucket keeps its extremes, so that no spike is smoothed away."""
 
-    def __init__(self, rows: int, features: Sequence[int]) -> None:
+    def __init__(self, rows: int, features: Sequence[int], buckets: int) -> None:
         self.rows, self._features, self._seen = rows, list(features), 0
-        self._x = np.full(min(rows, BUCKETS), np.nan)
+        self._x = np.full(min(rows, buckets), np.nan)
         self._least, self._most, self._low, self._high = np.full((4, len(self._x), len(features)), np.nan)
 
     def add(self, rows: Array) -> None:

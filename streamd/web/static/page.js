@@ -62,10 +62,14 @@ class Card {
   #say(tone, state, notices) {
     if (!this.#noticeChanges([state, notices])) return;
     Object.assign(this.#state, { className: `pill ${tone}`, textContent: state });
-    fill(this.#notices, notices.map((text) => el(`p.notice.${tone === "bad" ? "bad" : "warn"}`, text)));
+    fill(
+      this.#notices,
+      notices.map((text) => el(`p.notice.${tone === "bad" ? "bad" : "warn"}`, text)),
+    );
   }
 
-  #vitals({ kind, events, lag, rejected, skipped, keys, incidents, open_incidents: open, parameters }) {
+  #vitals(status) {
+    const { kind, events, lag, incidents, open_incidents: open } = status;
     const now = performance.now();
     const [before, then] = this.#counts[0] ?? [];
     this.#counts = [...this.#counts, [events, now]].slice(-RATE_POLLS);
@@ -73,11 +77,12 @@ class Card {
       ["rate", number(then && Math.max(0, (1000 * (events - before)) / (now - then))), "/s"],
       ["lag", number(lag)],
       ["events", number(events)],
-      rejected > 0 && ["rejected", el("span.warn", number(rejected))],
-      skipped > 0 && ["skipped", number(skipped)],
-      kind === "anomaly" && ["warmed up", number(parameters.warm_keys), `of ${counted(keys, "key")}`],
-      ...["users", "items", "clusters"].map((name) => parameters[name] > 0 && [name, number(parameters[name])]),
-      (kind === "anomaly" || incidents > 0) && ["incidents", number(incidents), open > 0 && el("b.bad", `${number(open)} open`)],
+      ...modelFigures(status),
+      (kind === "anomaly" || incidents > 0) && [
+        "incidents",
+        number(incidents),
+        open > 0 && el("b.bad", `${number(open)} open`),
+      ],
     ];
   }
 }
@@ -100,7 +105,8 @@ async function showProblems(suspected) {
 
 async function watch() {
   const listChanges = changes();
-  const say = (tone, text) => Object.assign(document.getElementById("connection"), { className: `pill ${tone}`, textContent: text });
+  const say = (tone, text) =>
+    Object.assign(document.getElementById("connection"), { className: `pill ${tone}`, textContent: text });
   let cards = [];
   for (;;) {
     try {
@@ -109,7 +115,10 @@ async function watch() {
         document.title = `${listed.name} · streamd`;
         fill(document.getElementById("name"), listed.name);
         cards = listed.pipelines.map((pipeline) => new Card(pipeline));
-        fill(document.querySelector("main"), cards.map(({ element }) => element));
+        fill(
+          document.querySelector("main"),
+          cards.map(({ element }) => element),
+        );
       }
       await Promise.all(cards.map((card) => card.refresh()));
       await showProblems(cards.some((card) => card.unavailable));

@@ -28,7 +28,11 @@ class IncidentsPanel {
   #buttons(alert) {
     if (alert.type !== "anomaly") return [];
     const button = (text, real) =>
-      el("button", { onclick: () => this.#judge(alert, real), ariaPressed: String(this.#verdicts[alert.incident] === real) }, text);
+      el(
+        "button",
+        { onclick: () => this.#judge(alert, real), ariaPressed: String(this.#verdicts[alert.incident] === real) },
+        text,
+      );
     const failed = this.#failure?.incident === alert.incident;
     const note = failed ? el("span.bad", this.#failure.message) : el("span.muted", "Your verdicts tune the threshold.");
     return [button("Real", true), button("False alarm", false), note];
@@ -55,7 +59,9 @@ class LossPanel {
   refresh({ events, quality }) {
     const [name, measure] = Object.entries(quality)[0] ?? [];
     if (measure?.model == null || events === this.#points.at(-1)?.events) return;
-    this.#points = [...this.#points.filter((point) => point.events < events), { events, ...measure }].slice(-LossPanel.POINTS);
+    this.#points = [...this.#points.filter((point) => point.events < events), { events, ...measure }].slice(
+      -LossPanel.POINTS,
+    );
     this.element.hidden = this.#points.length < 2;
     const column = (field) => this.#points.map((point) => point[field]);
     curveChart(this.element, name, column("events"), { model: column("model"), baseline: column("baseline") });
@@ -104,7 +110,10 @@ class RecommendationsPanel {
   }
 
   #similar(item) {
-    return this.#list(`Like ${item}`, this.call(`/items/${encodeURIComponent(item)}/similar?n=${RecommendationsPanel.SHOWN}`));
+    return this.#list(
+      `Like ${item}`,
+      this.call(`/items/${encodeURIComponent(item)}/similar?n=${RecommendationsPanel.SHOWN}`),
+    );
   }
 
   async #list(title, asking) {
@@ -114,7 +123,8 @@ class RecommendationsPanel {
       return [link, el("span.muted.unbroken", source), rating, score];
     };
     const shown = await asking.then(
-      ({ items }) => (items.length ? table([title, "source", "rating", "score"], items.map(row)) : el("p.muted", "Nothing to offer.")),
+      ({ items }) =>
+        items.length ? table([title, "source", "rating", "score"], items.map(row)) : el("p.muted", "Nothing to offer."),
       (error) => el("p.notice.bad", error.message),
     );
     if (turn === this.#asked) fill(this.#answer, shown);
