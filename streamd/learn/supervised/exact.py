@@ -111,7 +111,7 @@ def _solve_row(sums: Floats, columns: Floats, counts: Ints, terms: int, l2: floa
             matrix[j, j] += max(l2 * events, 0.01)
     solve(matrix, vector)
     for j in range(size):
-        columns[_WEIGHT, j + 1] = vector[j]
+        columns[_WEIGHT, j + 1] = vector[j] if abs(vector[j]) < LARGEST_SQUARED else 0.0
     counts[_SOLVED_AT] = events
 
 

@@ -33,13 +33,15 @@ LEARNERS: dict[str, Callable[[ClassificationSettings], Learner]] = {
 MAX_CLASSES_PER_KEY = 10
 """Each key is given room for every class, so a lower limit leaves room for more keys."""
 
+TRIFLE = 0.25
+"""A rise in log loss that is no drift, although between two events of a rare class the loss hardly varies."""
+
 _UNKNOWN = -1
 
 
 class Classification(Supervised):
     saved = (*Supervised.saved, "labels")
     served_width = 4
-    least_loss_sigma = 0.25  # between two events of a rare class, the loss hardly varies
     quality: ClassificationQuality
 
     def __init__(self, settings: ClassificationSettings) -> None:
@@ -98,8 +100,8 @@ class Classification(Supervised):
         columns: dict[str, Array | list[Any]] = {"prediction": predictions, "probability": served[:, PROBABILITY]}
         return columns if self._positive is None else columns | {"score": served[:, SCORE]}
 
-    def _costs(self, examples: Examples, served: Floats) -> Floats:
-        return self.quality.score(examples, served, self._scored)
+    def _costs(self, examples: Examples, served: Floats) -> tuple[Floats, Floats]:
+        return self.quality.score(examples, served, self._scored), np.full(len(served), TRIFLE)
 
     def _focus(self) -> int | None:
         """The class that matters: `positive`, or of two classes the one spelled 1 or true, or else the rarer."""

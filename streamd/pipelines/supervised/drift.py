@@ -41,9 +41,7 @@ class Change(NamedTuple):
 class Drift(Stateful):
     saved = ("losses", "moments", "watch")
 
-    def __init__(self, least_sigma: float = 0.0) -> None:
-        """A loss that varies less than `least_sigma` is taken to vary that much."""
-        self._least_sigma = least_sigma
+    def __init__(self) -> None:
         self.losses: Floats = np.zeros(RECENT)
         self.moments: Floats = np.zeros((1, 1, FIELDS))
         self.watch: Floats = np.zeros(8)
@@ -53,14 +51,14 @@ class Drift(Stateful):
         seen = int(self.watch[_SEEN])
         return float(self.losses[:seen].mean()) if seen else None
 
-    def observe(self, losses: Floats) -> list[Change]:
-        """Take each event's loss, or NaN for an event that has none."""
+    def observe(self, losses: Floats, trifles: Floats) -> list[Change]:
+        """Take each event's loss, or NaN if it has none, and a rise too small to matter: σ counts as at least that."""
         rows, learns = np.zeros(len(losses), np.int64), ~np.isnan(losses)
         if (seen := self.watch[_SEEN]) < WARM_UP:
             learns &= seen + learns.cumsum() > WARM_UP // 3
         usual = standardise(self.moments, losses.reshape(-1, 1), rows, learns, trace=True, memory=USUAL)
         changes = np.empty((2 * (len(losses) // CALM + 1), 4))
-        count = _watch(self.losses, self.watch, self._least_sigma, losses, *usual, changes)
+        count = _watch(self.losses, self.watch, trifles, losses, *usual, changes)
         resolutions: tuple[Resolution | None, ...] = None, "recovered", "adapted"
         return [
             Change(int(place), resolutions[int(what)], *levels) for place, what, *levels in changes[:count].tolist()
@@ -76,7 +74,7 @@ class Drift(Stateful):
 def _watch(
     recent: Floats,
     watch: Floats,
-    least_sigma: float,
+    trifles: Floats,
     losses: Floats,
     z: Floats,
     usual: Floats,
@@ -89,14 +87,14 @@ def _watch(
             continue
         recent[int(watch[_SEEN]) % RECENT] = losses[i]
         watch[_SEEN] += 1
-        sigma = max(sigmas[i, 0], least_sigma)
+        sigma = max(sigmas[i, 0], trifles[i])
         rise = z[i, 0] * sigmas[i, 0]
         excess = min(rise / sigma, CAP) if sigma else 0.0
         watch[_EXCESS] += SMOOTHING * (excess - watch[_EXCESS])
         watch[_LEVEL] += SMOOTHING * (usual[i, 0] + rise - watch[_LEVEL])
         if watch[_OPEN]:
             watch[_OPEN] += 1
-            what = _RECOVERED if watch[_LEVEL] <= 1.3 * watch[_BEFORE] + least_sigma / 10 else _ADAPTED
+            what = _RECOVERED if watch[_LEVEL] <= 1.3 * watch[_BEFORE] + trifles[i] / 10 else _ADAPTED
             calm = watch[_EXCESS] < ALLOWANCE / 3 and (what == _RECOVERED or watch[_OPEN] > USUAL)
             watch[_EVIDENCE] = watch[_EVIDENCE] + 1 if calm else 0
         else:

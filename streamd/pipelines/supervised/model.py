@@ -37,10 +37,9 @@ def descent(settings: SupervisedSettings) -> dict[str, Any]:
 
 
 class Supervised(Model):
-    saved: ClassVar[tuple[str, ...]] = ("learner", "keys", "join", "quality", "drift", "missing")
+    saved: ClassVar[tuple[str, ...]] = ("keys", "learner", "join", "quality", "drift", "missing")
     served_width: ClassVar[int]
     """How many numbers make a result."""
-    least_loss_sigma: ClassVar[float] = 0.0
     quality: Any
 
     def __init__(self, settings: SupervisedSettings, new_learner: Callable[[], Learner], classes: int = 1) -> None:
@@ -51,7 +50,7 @@ class Supervised(Model):
         self.keys = KeyTable(rows) if settings.key else None
         self.join = Join(late.wait, widths, rows, budget) if late else None
         self.needs_ticks = late is not None
-        self.drift = Drift(self.least_loss_sigma)
+        self.drift = Drift()
         self.missing = 0
 
     def learn(self, name: str, events: Events, step: Step) -> Iterable[Job[Any]]:
@@ -166,8 +165,8 @@ class Supervised(Model):
     def _columns(self, served: Floats) -> dict[str, Array | list[Any]]: ...
 
     @abstractmethod
-    def _costs(self, examples: Examples, served: Floats) -> Floats:
-        """Add to the measures of quality, and give each event's cost."""
+    def _costs(self, examples: Examples, served: Floats) -> tuple[Floats, Floats]:
+        """Add to the measures of quality, and give each event's cost, and a rise in it too small to matter."""
 
     @abstractmethod
     def _measures(self) -> dict[str, Measure]: ...
@@ -220,7 +219,7 @@ class Supervised(Model):
         return served[count:]
 
     def _judge(self, examples: Examples, served: Floats, step: Step, cause: Callable[[int], Cause]) -> None:
-        for place, resolution, loss, usual in self.drift.observe(self._costs(examples, served)):
+        for place, resolution, loss, usual in self.drift.observe(*self._costs(examples, served)):
             if resolution:
                 step.resolve("drift", cause(place), resolution)
             else:

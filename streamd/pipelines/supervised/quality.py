@@ -12,7 +12,7 @@ import numpy as np
 
 from streamd.engine.model import Measure
 from streamd.learn.compiled import Flags, Floats, Ints, compiled
-from streamd.learn.state import Stateful
+from streamd.learn.state import State, Stateful
 from streamd.learn.supervised.learner import Examples
 
 BLOCK = 100_000
@@ -40,7 +40,7 @@ class RegressionQuality(Stateful):
         """By block and predictor, the sums of absolute and of squared errors."""
 
     def score(self, examples: Examples, served: Floats) -> Floats:
-        """The cost of each event, ½(h − y)², or NaN."""
+        """(3, n): each event's cost, ½(h − y)², for the model and for the baselines; NaN if it was not scored."""
         return _score_numbers(self.naive, self.scored, self.errors, *examples[2:], served)
 
     def measures(self) -> dict[str, Measure]:
@@ -104,6 +104,17 @@ class ClassificationQuality(Stateful):
             measures["average_precision"] = Measure(float(precision @ hits / hits.sum()), float(prevalence))
         return measures
 
+    def restore(self, state: State) -> None:
+        room = len(self.seen)  # the limit on classes may have changed
+
+        def fitted(name: str, axis: int) -> Ints:
+            padded = np.pad(state[name], [(0, room * (at == axis)) for at in range(state[name].ndim)])
+            return np.asarray(padded.take(np.arange(room), axis))
+
+        super().restore(
+            state | {"seen": fitted("seen", 0), "actual": fitted("actual", 1), "guesses": fitted("guesses", 2)}
+        )
+
     def add(self, shard: Self, classes: Ints, mirrored: bool) -> None:
         """Take in a shard, whose classes have these numbers here."""
         own = slice(len(classes))
@@ -119,9 +130,10 @@ class ClassificationQuality(Stateful):
 def _score_numbers(
     naive: Floats, scored: Ints, errors: Floats, targets: Floats, rows: Ints, fresh: Flags, served: Floats
 ) -> Floats:
-    costs = np.empty(len(targets))
+    costs = np.empty((3, len(targets)))
     for i in range(len(targets)):
-        row, y, costs[i] = rows[i], targets[i], np.nan
+        row, y = rows[i], targets[i]
+        costs[_MODEL, i] = costs[_USUAL, i] = costs[_LAST, i] = np.nan
         if fresh[i]:
             naive[row, 0] = naive[row, _USUAL] = naive[row, _LAST] = 0.0
         if math.isnan(y):
@@ -136,8 +148,7 @@ def _score_numbers(
                     errors[block, who, 0] = errors[block, who, 1] = 0.0
                 errors[block, who, 0] += error
                 errors[block, who, 1] += error * error
-                if who == _MODEL:
-                    costs[i] = error * error / 2
+                costs[who, i] = error * error / 2
         naive[row, 0] += 1
         share = 1 / min(naive[row, 0], BLOCK)
         naive[row, _USUAL], naive[row, _LAST] = (1 - share) * naive[row, _USUAL] + share * y, y

@@ -25,6 +25,10 @@ LEARNERS: dict[str, Callable[[RegressionSettings], Learner]] = {
 }
 
 
+TRIFLE = 1e-3
+"""A rise of this share of the naive cost is no drift, although a perfect model's cost hardly varies."""
+
+
 class Regression(Supervised):
     served_width = 1
     quality: RegressionQuality
@@ -46,8 +50,9 @@ class Regression(Supervised):
     def _columns(self, served: Floats) -> dict[str, Array | list[Any]]:
         return {"prediction": served[:, 0]}
 
-    def _costs(self, examples: Examples, served: Floats) -> Floats:
-        return self.quality.score(examples, served)
+    def _costs(self, examples: Examples, served: Floats) -> tuple[Floats, Floats]:
+        costs = self.quality.score(examples, served)
+        return costs[0], TRIFLE * costs[1]
 
     def _measures(self) -> dict[str, Measure]:
         return self.quality.measures()

@@ -129,3 +129,19 @@ def test_rates_and_memory_can_change_and_features_cannot():
         Task("test", pipeline("classification", key="city", categories=["rooms"], features=["id"]).settings).restore(
             harness.task.state()
         )
+
+
+@every_model
+@pytest.mark.filterwarnings("error")
+def test_any_mix_of_extreme_values_gives_finite_results(kind, model):
+    values = [None, 0, 1, -1, 1e-300, 5e-324, 1e-200, 1e9, 1e100, -1e100]
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        harness = pipeline(kind, model, degree=1 if model == "naive_bayes" else 1 + seed % 2 * 4)
+        picks = random.choice(10, (200, 3), p=random.dirichlet(np.full(10, 0.3))).tolist()
+        events = [
+            {"area": values[a], "rooms": values[b], "city": a, "price": values[c] or 0, "band": c} for a, b, c in picks
+        ]
+        for result in harness.feed(events)[1:]:  # JSON spells NaN and infinity as null
+            assert None not in (result["prediction"], result.get("probability", 1)), seed
+        assert harness.query("status")["parameters"]["loss"] is not None

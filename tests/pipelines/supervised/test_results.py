@@ -87,6 +87,11 @@ def test_a_label_past_the_limit_is_a_dead_letter_and_its_neighbours_are_learned(
     assert "max_classes" in harness.rejects[0].reason
     assert column(results, "offset") == [0, 1, 2, 3, 5]
     assert harness.query("status")["parameters"]["labels"] == [1, "b", "c"]
+    harness.settings = pipeline("classification", max_classes=50).settings
+    harness.restart()
+    harness.feed([{"area": n % 40, "band": n % 40} for n in range(200)])
+    assert len(harness.rejects) == 2
+    assert harness.task.model.quality.seen.sum() == 205
 
 
 def test_missing_features_are_counted_and_an_event_with_none_is_a_dead_letter():
