@@ -1,21 +1,25 @@
 """Fits a mixture of Gaussians to a sample that may hold outliers."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from streamd.learn.anomaly.distance import LOG_2PI, gap
-from streamd.learn.compiled import Flags, Floats, Ints
+from streamd.learn.compiled import Floats, Ints
 from streamd.learn.kmeans import kmeans
 
 MAIN, MINOR = 8, 4
 """The most components for the likeliest rows, and for modes among the rest."""
 COMPONENTS = MAIN + MINOR
 TRIMMED = 0.25
-"""The share of rows that the main components leave out, lest a cluster of outliers become one of them."""
-RARE = 0.02
+"""The share of rows that k-means does not see, lest a cluster of outliers become a main component."""
+RARE = 0.05
 """A cluster with less than this share of the rows is no mode."""
-SHRINKAGE = 0.5
+SHRINKAGE = 0.3
+"""The share by which correlations are pulled towards zero."""
+CHOICE_ROWS = 512
+"""The rows on which the number of components is chosen."""
 
 
 class Components(NamedTuple):
@@ -23,31 +27,62 @@ class Components(NamedTuple):
     deviations: Floats
     whiteners: Floats
     log_peaks: Floats
+    ceilings: Floats
+    """The log density at which each component is flattened."""
     median: float
     """Of the sample's log densities."""
     tenth: float
     """Their 10th percentile."""
 
 
+class _Clusters(NamedTuple):
+    means: Floats
+    covariances: Floats
+    rows: Floats
+    whiteners: Floats
+    log_peaks: Floats
+    """Each one's log density at its mean, weighted by its rows."""
+
+    def squares(self, points: Floats) -> Floats:
+        """(k, n): squared Mahalanobis distances."""
+        squares = np.empty((len(self.means), len(points)))
+        for mean, whitener, out in zip(self.means, self.whiteners, squares, strict=True):
+            white = points @ whitener
+            white -= mean @ whitener
+            np.einsum("ij,ij->i", white, white, out=out)
+        return squares
+
+    def log_density(self, points: Floats) -> Floats:
+        return np.asarray((self.log_peaks[:, None] - 0.5 * self.squares(points)).max(axis=0))
+
+
+def chi_squared(terms: int, z: float) -> float:
+    """The quantile of χ² that matches a standard normal's z (Wilson and Hilferty)."""
+    return terms * (1 - 2 / 9 / terms + z * math.sqrt(2 / 9 / terms)) ** 3
+
+
 def fit_components(sample: Floats, seed: int) -> Components:
     """`sample` is (n, d), with NaN where a value is missing."""
     points, origin, scale = _standardise(sample)
-    varied = scale > 0
-    points, size = np.ascontiguousarray(points[:, varied]), sample.shape[1]
-    if varied.any():
-        means, covariances, log_weights, log_p = _fit(points, seed)
+    varied = np.flatnonzero(scale > 0)
+    if len(varied):
+        clusters, ceilings, log_p = _fit(np.ascontiguousarray(points[:, varied]), seed)
     else:
-        means, covariances, log_weights, log_p = np.zeros((1, 0)), np.zeros((1, 0, 0)), np.zeros(1), np.zeros(1)
+        clusters = _gather(points[:, varied], np.zeros(len(points), np.int64))
+        ceilings = log_p = clusters.log_peaks
 
-    inverse_roots, log_peaks = _invert(covariances)
-    full_means, deviations = np.tile(origin, (len(means), 1)), np.tile(scale, (len(means), 1))
-    full_means[:, varied] += means * scale[varied]
-    deviations[:, varied] *= np.sqrt(np.einsum("kjj->kj", covariances))
-    whiteners = np.zeros((len(means), size, size))
-    whiteners[np.ix_(range(len(means)), varied, varied)] = inverse_roots / scale[varied, None]
-    log_scale = np.log(scale[varied]).sum()
-    tenth, median = np.sort(log_p)[[len(log_p) // 10, len(log_p) // 2]] - log_scale
-    return Components(full_means, deviations, whiteners, log_peaks + log_weights - log_scale, median, tenth)
+    count, size = len(clusters.means), sample.shape[1]
+    means, deviations, whiteners = (
+        np.tile(origin, (count, 1)),
+        np.tile(scale, (count, 1)),
+        np.zeros((count, size, size)),
+    )
+    means[:, varied] += clusters.means * scale[varied]
+    deviations[:, varied] *= np.sqrt(np.einsum("kjj->kj", clusters.covariances))
+    whiteners[:, varied[:, None], varied] = clusters.whiteners / scale[varied, None]
+    shift = np.log(scale[varied]).sum() + math.log(len(points))
+    tenth, median = np.sort(log_p)[[len(log_p) // 10, len(log_p) // 2]] - shift
+    return Components(means, deviations, whiteners, clusters.log_peaks - shift, ceilings - shift, median, tenth)
 
 
 def _standardise(sample: Floats) -> tuple[Floats, Floats, Floats]:
@@ -63,71 +98,78 @@ def _standardise(sample: Floats) -> tuple[Floats, Floats, Floats]:
     return points / np.where(scale > 0, scale, 1), np.nan_to_num(origin), scale
 
 
-def _fit(points: Floats, seed: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Means, covariances, log weights, and each row's log density."""
-    kept = _likeliest(points)
-    core = points[kept]
-    spread = np.sqrt(core.var(axis=0) + 1e-3)
-    labels = kmeans(core / spread, min(MAIN, len(points) // 64), 1, 10, seed)[1]
-    means, covariances, rows = _moments(core, labels, None)
-    log_weights = np.log(rows / len(points))
-    log_p = _log_density(points, means, covariances, log_weights)
+def _fit(points: Floats, seed: int) -> tuple[_Clusters, Floats, Floats]:
+    """The clusters, their ceilings, and each row's log density."""
+    core = _likeliest(points)
+    main = _gather(core, kmeans(core, _choose_count(core[:: len(core) // CHOICE_ROWS + 1], seed), 1, 10, seed)[1])
 
-    # A mode that was trimmed is still normal, if less so: its typical row scores as the main ones' rare rows do.
-    edge = np.sort(log_p[kept])[len(core) // 50]
-    far = points[log_p < edge - 3 - points.shape[1] ** 0.5]
-    least = max(RARE * len(points), 6)
-    if len(far) >= least:
-        labels = kmeans(far / spread, min(MINOR, int(len(far) / least / 2) + 1), 1, 10, seed)[1]
-        big = np.bincount(labels)[labels] >= least
-        if big.any():
-            minor = _moments(far[big], labels[big], np.average(covariances, axis=0, weights=rows))
-            typical = _invert(minor[1])[1] - points.shape[1] / 2
-            weights = np.minimum(np.log(minor[2] / len(points)), edge - typical)
-            log_p = np.maximum(log_p, _log_density(points, minor[0], minor[1], weights))
-            means, covariances = np.concatenate([means, minor[0]]), np.concatenate([covariances, minor[1]])
-            log_weights = np.concatenate([log_weights, weights])
-    return means, covariances, log_weights, log_p
+    # Trimming cut off each cluster's own tail: give back the rows that plausibly belong to it.
+    size, squares = points.shape[1], main.squares(points)
+    labels = (main.log_peaks[:, None] - 0.5 * squares).argmax(axis=0)
+    squares = squares[labels, np.arange(len(points))]
+    median, bulk = np.sort(squares)[[len(points) // 2, int(len(points) * (1 - TRIMMED))]]
+    kept = squares <= max(median * chi_squared(size, 3) / chi_squared(size, 0), bulk) + 1e-9
+    main = _gather(points[kept], labels[kept])
+    log_p, ceilings = main.log_density(points), np.full(len(main.means), np.inf)
+
+    far = points[log_p < _quantile(log_p[kept], 0.02) - 3 - math.sqrt(size)]
+    if (minor := _minor_modes(far, points[kept][:CHOICE_ROWS], main, RARE * len(points), seed)) is None:
+        return main, ceilings, log_p
+    # A minor mode may be a recurring fault: it raises no alert, but looks no likelier than a main mode's rare rows.
+    minor_log_p = minor.log_density(points)
+    ceilings = np.append(ceilings, np.full(len(minor.means), _quantile(log_p[log_p >= minor_log_p], 0.01)))
+    return _Clusters(*map(np.concatenate, zip(main, minor, strict=True))), ceilings, np.maximum(log_p, minor_log_p)
 
 
-def _likeliest(points: Floats) -> Flags:
+def _likeliest(points: Floats) -> Floats:
     """The rows that remain after a few rounds of fitting one Gaussian and dropping the least likely."""
-    kept, count = np.ones(len(points), np.bool_), int(len(points) * (1 - TRIMMED))
+    core = points
     for _ in range(4):
-        core = points[kept]
-        mean = core.mean(axis=0)
-        core -= mean
-        log_p = _log_density(points, mean[None], _shrink(core.T @ core / len(core))[None], np.zeros(1))
-        kept = log_p >= np.partition(log_p, -count)[-count] - 1e-9
-    return kept
+        squares = _gather(core, None).squares(points)[0]
+        core = points[squares <= _quantile(squares, 1 - TRIMMED) + 1e-9]
+    return core
 
 
-def _moments(points: Floats, labels: Ints, pooled: Floats | None) -> tuple[Floats, Floats, Floats]:
-    """Each cluster's mean, covariance and size. A small cluster's covariance is pulled towards the pooled one."""
-    clusters = [points[labels == label] for label in np.flatnonzero(np.bincount(labels))]
-    means, rows = np.array([cluster.mean(axis=0) for cluster in clusters]), np.array([len(c) for c in clusters], float)
-    scatters = np.array(
-        [(centred := cluster - mean).T @ centred for cluster, mean in zip(clusters, means, strict=True)]
-    )
+def _choose_count(points: Floats, seed: int) -> int:
+    """The number of clusters under which the rows are likeliest, less a charge for each."""
+
+    def merit(count: int) -> float:
+        clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None)
+        return (
+            float(clusters.log_density(points).sum()) - count * points.shape[1] - 0.15 * len(points) * math.log(count)
+        )
+
+    return max((count for count in (1, 2, 4, MAIN) if 24 * count <= len(points)), key=merit)
+
+
+def _minor_modes(far: Floats, usual: Floats, main: _Clusters, least: float, seed: int) -> _Clusters | None:
+    """Clusters among the `far` rows that are large enough, and that a gap parts from the `usual` ones."""
+    if len(far) < least:
+        return None
+    labels = kmeans(far, min(MINOR, int(len(far) / least)), 1, 10, seed)[1]
+    large = np.bincount(labels)[labels] >= least
+    if not large.any():
+        return None
+    minor = _gather(far[large], labels[large], np.average(main.covariances, axis=0, weights=main.rows))
+    apart = np.array([_quantile(squares, 0.02) for squares in minor.squares(usual)]) > chi_squared(far.shape[1], 3)
+    return _Clusters(*(part[apart] for part in minor)) if apart.any() else None
+
+
+def _gather(points: Floats, labels: Ints | None, pooled: Floats | None = None) -> _Clusters:
+    """A Gaussian for each label, or one for all. A small cluster's covariance is pulled towards the pooled one."""
+    groups = [points] if labels is None else [points[labels == label] for label in np.flatnonzero(np.bincount(labels))]
+    rows = np.array([len(group) for group in groups], float)
+    means = np.array([np.ones(len(group)) @ group for group in groups]) / rows[:, None]
+    scatters = np.array([(centred := group - mean).T @ centred for group, mean in zip(groups, means, strict=True)])
     pooled = scatters.sum(axis=0) / len(points) if pooled is None else pooled
-    prior = points.shape[1] + 2
-    return means, _shrink((scatters + prior * pooled) / (rows + prior)[:, None, None]), rows
-
-
-def _shrink(covariances: Floats) -> Floats:
-    identity = np.eye(covariances.shape[-1])
-    return np.asarray(covariances * (1 - SHRINKAGE + SHRINKAGE * identity) + 1e-3 * identity)
-
-
-def _invert(covariances: Floats) -> tuple[Floats, Floats]:
-    """Each component's whitener, and its log density at its mean."""
+    prior, identity = 3 * points.shape[1] + 2, np.eye(points.shape[1])
+    covariances = (scatters + prior * pooled) / (rows + prior)[:, None, None]
+    covariances = covariances * (1 - SHRINKAGE + SHRINKAGE * identity) + 1e-3 * identity
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(1, 2)
-    return whiteners, (np.log(np.einsum("kjj->kj", whiteners)) - 0.5 * LOG_2PI).sum(axis=1)
+    log_peaks = (np.log(np.einsum("kjj->kj", whiteners)) - 0.5 * LOG_2PI).sum(axis=1) + np.log(rows)
+    return _Clusters(means, covariances, rows, whiteners, log_peaks)
 
 
-def _log_density(points: Floats, means: Floats, covariances: Floats, log_weights: Floats) -> Floats:
-    best = np.full(len(points), -np.inf)
-    for mean, whitener, log_peak, log_weight in zip(means, *_invert(covariances), log_weights, strict=True):
-        white = points @ whitener - mean @ whitener
-        np.maximum(best, log_peak + log_weight - 0.5 * np.einsum("ij,ij->i", white, white), out=best)
-    return best
+def _quantile(values: Floats, share: float) -> float:
+    place = int(share * len(values))
+    return float(np.partition(values, place)[place])

@@ -4,9 +4,11 @@ A model keeps its arrays in a named tuple whose methods are those of `Kernels`. 
 method, and numba picks the right ones by the tuple's class.
 """
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from inspect import signature
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 import numba
@@ -16,15 +18,18 @@ from numba.extending import overload_method, register_jitable
 from streamd.learn.compiled import Array, Floats, Function
 from streamd.learn.state import Stateful
 
-WITHHELD, ORDINARY, FORCED = range(3)
-"""How an event is learned: not as normal; with caution if it is unusual; as normal, however strange."""
+WITHHELD, ORDINARY, ADAPTING, HABITUAL = range(4)
+"""How an event is learned: not at all; with caution if it is unusual; as the new normal; as a habit of its key."""
 
 # Code that allocates nothing need not count references, which would cost more than the mathematics.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
+# numba's cache notices an edit only in the kernel's own file, so a kernel's name carries a checksum of the others.
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def loop(function: Function) -> Function:
     """As `compiled`, for a kernel that allocates nothing."""
+    function.__qualname__ += f"_{_SOURCES:08x}"
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
@@ -78,11 +83,15 @@ class Habits(NamedTuple):
     rate: float = 1e-4
     """False incidents per event."""
     least_score: float = 0.0
-    """Unless a rate is given, no lower score is anomalous."""
+    """The model's own threshold, if it has one. It applies unless a rate is given."""
     patience: int = 200
     """Events of an incident after which it is learned as the new normal."""
+    probation: int = 0
+    """A key's first events, whose scores only teach the threshold."""
     calm: int = 5
-    """Ordinary events in a row that end an incident."""
+    """Calm events in a row that end an incident."""
+    calm_below: float = 0.75
+    """The share of the threshold under which a score is calm."""
 
 
 class Density(Stateful, ABC):
@@ -96,8 +105,8 @@ class Density(Stateful, ABC):
     kernels: Kernels
 
     @abstractmethod
-    def progress(self, row: int) -> float:
-        """How much of a key's warm-up is done, from 0 to 1."""
+    def is_ready(self, row: int) -> bool:
+        """Whether a key's events can be scored."""
 
     @abstractmethod
     def moments(self, row: int) -> tuple[Floats, Floats]:

@@ -18,6 +18,8 @@ from streamd.learn.compiled import Flags, Floats, Ints
 from streamd.learn.state import State, Stateful
 
 ONE_A_DAY = 1 / 86_400_000
+STRICT_PROBATION = 100
+"""With a rate per event to keep, a key's warm-up is this much longer, to see its tail first."""
 
 
 class Detector(Stateful):
@@ -63,7 +65,18 @@ class Detector(Stateful):
         set_rate(calibration[0], *limits)
         rules = np.zeros((density.features, 3)) if rules is None else rules
         log_epsilon = math.nan if epsilon is None else math.log(epsilon)
-        self._policy = Policy(log_epsilon, adapt_after or habits.patience, habits.calm, bool(rules[:, :2].any()), rules)
+        probation = habits.probation if rate is None else density.warm_up + STRICT_PROBATION
+        self.warm_up = max(density.warm_up, probation)
+        self._policy = Policy(
+            log_epsilon,
+            habits.patience if adapt_after is None else adapt_after,
+            probation,
+            habits.calm,
+            habits.calm_below,
+            strict=rate is not None,
+            selective=bool(rules[:, :2].any()),
+            rules=rules,
+        )
         self._work = np.zeros((2, density.features))
 
     def partial_fit(self, x: ArrayLike, times: ArrayLike | None = None) -> Self:
@@ -126,15 +139,23 @@ class Detector(Stateful):
         """The false incidents per event that the threshold allows now."""
         return float(self.threshold.calibration[0]["rate"])
 
+    def progress(self, row: int = 0) -> float:
+        """How much of a key's warm-up is done, from 0 to 1."""
+        return (
+            1.0
+            if self.keys[row]["warm"]
+            else min(int(self.keys[row]["count"]) / self.warm_up, 1.0 if self.density.is_ready(row) else 0.99)
+        )
+
     def limit(self, row: int = 0) -> float:
         """The score above which a key's event is anomalous, unless ε is fixed."""
-        return float(current(self.threshold, self.keys[row]["tail"])[0])
+        return float(current(self.threshold, self.keys[row])[0])
 
     def log_epsilon(self, row: int = 0) -> float:
         """A key's threshold on the log density; NaN during warm-up, unless it is fixed."""
         if self.fixed:
             return self._policy.log_epsilon
-        return self.density.log_density_at(row, self.limit(row)) if self.density.progress(row) == 1 else math.nan
+        return self.density.log_density_at(row, self.limit(row)) if self.progress(row) == 1 else math.nan
 
     def give_feedback(self, score: float, real: bool, change: int = 1) -> None:
         """Count (or with a `change` of -1, take back) a verdict on an incident that opened at this score."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.anomaly.density import FORCED, WITHHELD, Density, cold, hot, loop
+from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Density, cold, hot, loop
 from streamd.learn.anomaly.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
 from streamd.learn.compiled import Array, Floats
 
@@ -42,17 +42,16 @@ class Gaussian(Density):
             self.values, self.weights, self.marks, self.warm_up, float(horizon) if robust else math.inf, robust
         )
         self.kernels = marginals
-        self.per_row = ("values", "weights", "marks")
+        self.per_row = ("values", "weights", "marks", *(("products", "whiteners", "fits") if full else ()))  # type: ignore[misc]
         if full:
             self.products: Floats = np.zeros((keys, features, features))
             self.whiteners: Floats = np.zeros((keys, features, features))
             self.fits: Floats = np.zeros((keys, 6))
-            self.per_row += ("products", "whiteners", "fits")
             work = np.zeros((2 * features + 1, features))
             self.kernels = _Full(marginals, self.products, self.whiteners, self.fits, work)
 
-    def progress(self, row: int) -> float:
-        return 1.0 if (self.marks[row] & _READY).any() else min(float(self.weights[row].max()) / self.warm_up, 0.99)
+    def is_ready(self, row: int) -> bool:
+        return bool((self.marks[row] & _READY).any())
 
     def moments(self, row: int) -> tuple[Floats, Floats]:
         mean, variance = np.where(self.weights[row] > 0, self.values[row], np.nan)
@@ -163,7 +162,7 @@ def _uncertainty(events: float, terms: float) -> tuple[float, float]:
 def _weight(robust: bool, score: float, trust: int) -> float:
     if robust and trust == WITHHELD:
         return 0.0
-    if robust and trust != FORCED and score > UNUSUAL:
+    if robust and trust == ORDINARY and score > UNUSUAL:
         return max((UNUSUAL / score) ** 4, LEAST_WEIGHT)
     return 1.0
 

@@ -28,7 +28,7 @@ def best_log_epsilon(log_p: ArrayLike, anomalous: ArrayLike) -> tuple[float, flo
     if surprise.ndim != 1 or surprise.shape != real.shape or not np.isfinite(surprise).all() or not real.any():
         raise ValueError("expected a finite log density and a label for each event, and at least one anomaly")
     levels, places = np.unique(surprise, return_inverse=True)
-    counts = np.stack([np.bincount(places, weights) for weights in (~real, real)])
+    counts = np.stack([np.bincount(places, weights) for weights in (~real, real)]).astype(float)
     below, above, f1 = _best_cut(counts)
     return -float(levels[below] + levels[above]) / 2 if below >= 0 else 1 - float(levels[above]), float(f1)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.anomaly.components import COMPONENTS, fit_components
-from streamd.learn.anomaly.density import FORCED, WITHHELD, Density
+from streamd.learn.anomaly.components import COMPONENTS, chi_squared, fit_components
+from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Density
 from streamd.learn.anomaly.distance import DEPARTURE, gap, sigmas, squares_at, whiten
 from streamd.learn.compiled import Floats, Ints
 
@@ -24,7 +24,7 @@ class Mixture(Density):
     Refits come after 128 events, and then at growing intervals, up to the size of the sample.
     """
 
-    per_row = ("sample", "counts", "means", "deviations", "whiteners", "log_peaks", "scales")
+    per_row = ("sample", "counts", "means", "deviations", "whiteners", "log_peaks", "ceilings", "scales")
     saved = ("refits",)
 
     def __init__(self, features: int, keys: int = 1, *, sample: int = 4096) -> None:
@@ -37,20 +37,21 @@ class Mixture(Density):
         self.deviations: Floats = np.zeros((keys, COMPONENTS, features))
         self.whiteners: Floats = np.zeros((keys, COMPONENTS, features, features))
         self.log_peaks: Floats = np.zeros((keys, COMPONENTS))
+        self.ceilings: Floats = np.zeros((keys, COMPONENTS))
         self.scales: Floats = np.zeros((keys, 2))
         self._best: Ints = np.zeros(1, np.int64)
         arrays = (getattr(self, name) for name in self.per_row)
         self.kernels = _Components._make([*arrays, self._best, np.zeros((features + 1, features))])
 
-    def progress(self, row: int) -> float:
-        return 1.0 if self.counts[row, _SIZE] else min(int(self.counts[row, _SEEN]) / WARM_UP, 0.99)
+    def is_ready(self, row: int) -> bool:
+        return self.components(row) > 0
 
     def moments(self, row: int) -> tuple[Floats, Floats]:
         sample = np.ma.masked_invalid(self.sample[row, : max(self.counts[row, _HELD], 1)])
         return sample.mean(axis=0).filled(np.nan), sample.var(axis=0).filled(np.nan)
 
     def log_density_at(self, row: int, score: float) -> float:
-        squares = squares_at(score, max(float(self.counts[row, _TERMS]), 1.0), float(self.counts[row, _HELD]))
+        squares = squares_at(score, float(self.counts[row, _TERMS]), float(self.counts[row, _HELD]))
         return float((self.scales[row, _OFFSET] - squares) / self.scales[row, _SLOPE])
 
     def components(self, row: int) -> int:
@@ -66,11 +67,13 @@ class Mixture(Density):
         size = counts[_SIZE] = len(fit.means)
         self.means[row, :size], self.deviations[row, :size] = fit.means, fit.deviations
         self.whiteners[row, :size], self.log_peaks[row, :size] = fit.whiteners, fit.log_peaks
+        self.ceilings[row, :size] = fit.ceilings
         # Read −log p as a χ² with the same median and 90th percentile, which makes scores comparable between fits.
-        terms = counts[_TERMS] = np.count_nonzero(fit.deviations[0] > 0)
-        median, ninetieth = (max(terms, 1) * (1 - (v := 2 / 9 / max(terms, 1)) + z * v**0.5) ** 3 for z in (0, 1.2816))
+        counts[_TERMS] = terms = max(int(np.count_nonzero(fit.deviations[0] > 0)), 1)
+        median, ninetieth = chi_squared(terms, 0), chi_squared(terms, 1.2816)
         slope = min((ninetieth - median) / max(fit.median - fit.tenth, 1e-9), 2.0)
-        self.scales[row] = median + slope * fit.median, slope
+        unseen = max(1 - (terms + 2) * size / int(counts[_HELD]), 0.92)  # new events fit a little worse than the sample
+        self.scales[row] = unseen * (median + slope * fit.median), unseen * slope
         counts[_DUE] = counts[_SEEN] + min(counts[_SEEN], self.sample.shape[1])
         counts[_REFITS] += 1
         self.refits += 1
@@ -84,6 +87,7 @@ class _Components(NamedTuple):
     """0 for a constant feature; NaN for one that the sample lacks."""
     whiteners: Floats
     log_peaks: Floats
+    ceilings: Floats
     scales: Floats
     best: Ints
     work: Floats
@@ -100,6 +104,7 @@ class _Components(NamedTuple):
         for c in range(self.counts[row, _SIZE]):
             squares, log_change, missing = whiten(self.whiteners[row, c], self.means[row, c], x, self.work)
             found = self.log_peaks[row, c] - 0.5 * (squares + departures * DEPARTURE)
+            found -= 0.95 * max(found - self.ceilings[row, c], 0.0)
             if found + log_change > log_p:
                 log_p, complete, self.best[0] = found + log_change, found, c
         terms = max(self.counts[row, _TERMS] - missing, 1)
@@ -121,7 +126,7 @@ class _Components(NamedTuple):
             counts[_HELD] += 1
         else:  # a multiplicative hash of the count stands in for a random draw
             draw = counts[_SEEN] % 2**31 * 1_327_217_885 % 2**31
-            place = draw * draw // 2**16 % (size if trust == FORCED else RENEWAL * size)
+            place = draw * draw // 2**16 % (RENEWAL * size if trust == ORDINARY else size)
         if place < size:
             for j in range(len(x)):
                 self.sample[row, place, j] = x[j]

@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamd.learn.anomaly.density import FORCED, WITHHELD, Density, Habits, cold, hot, records
+from streamd.learn.anomaly.density import HABITUAL, WITHHELD, Density, Habits, cold, hot, records
 from streamd.learn.anomaly.distance import LOG_2PI, gap
 from streamd.learn.compiled import Array, Floats
 
-WARM_UP = 128
+WARM_UP = 100
 CENTRES = 128
 DELAY = 12
 """A shape becomes normal this many events after it is seen, so that a change cannot creep in unnoticed."""
 SPACING = 0.05
 """A shape this far from every centre, as a share of the feature's scale, becomes a centre."""
-WIDTH = 0.12 / 3.72
-"""Each component's standard deviation, as a share of the scale: the default threshold is a distance of 0.12."""
+WIDTH = 0.13 / 4
+"""Each component's standard deviation, as a share of the scale: the default threshold is a distance of 0.13."""
 HORIZON = 5000
-"""The events over which a feature's range and variance fade."""
+"""The events over which a feature's variance fades. Its range fades ten times slower."""
 
 _SEED = 9  # the first values, whose inner range bounds those that follow
 _HALF_HOUR, _DAY, _WEEK = 1_800_000, 48, 7 * 48
@@ -27,8 +27,12 @@ _FEATURE = np.dtype(
     [
         ("count", np.int64),
         ("marked", np.int64),
+        ("apart", np.int64),  # events in a row that stood apart
         ("size", np.int64),
-        *((name, np.float64) for name in ("origin", "mean", "variance", "low", "high", "noise", "weekly_gain")),
+        *(
+            (name, np.float64)
+            for name in ("origin", "marked_origin", "mean", "variance", "low", "high", "noise", "weekly_gain")
+        ),
         ("shape", np.float64, 4),  # the value, its fast and slow averages, and the average surprise for the time
         ("waiting", np.float64, (DELAY, 4)),
         ("centres", np.float64, (4, CENTRES)),
@@ -47,7 +51,7 @@ class Series(Density):
     value for that half hour of the day or week. Distances are measured in √(range × 6σ).
     """
 
-    habits = Habits(rate=1e-2, least_score=3.72, patience=DELAY, calm=50)
+    habits = Habits(rate=1e-2, least_score=4.0, patience=0, probation=150, calm=25, calm_below=1.0)
     per_row = ("feature_bytes",)
 
     def __init__(self, features: int, keys: int = 1) -> None:
@@ -56,8 +60,8 @@ class Series(Density):
         self.feature_bytes, self._states = raw.reshape(keys, -1), states.reshape(keys, features)
         self.kernels = _Shapes(self._states, self.feature_bytes, np.zeros(CENTRES))
 
-    def progress(self, row: int) -> float:
-        return min(int(self._states[row]["count"].max()) / WARM_UP, 1.0)
+    def is_ready(self, row: int) -> bool:
+        return bool(self._states[row]["count"].max() >= WARM_UP)
 
     def moments(self, row: int) -> tuple[Floats, Floats]:
         states = self._states[row]
@@ -69,13 +73,14 @@ class Series(Density):
         return float(sum(_log_peak(_scale(state)) for state in ready)) - 0.5 * score**2
 
     def mark(self, row: int) -> None:
-        self._states[row]["marked"] = self._states[row]["count"]
+        states = self._states[row]
+        states["marked"], states["marked_origin"] = states["count"], states["origin"]
 
     def has_moved(self, row: int) -> bool:
         for state in self._states[row]:
             old = state["centres"][:, : state["size"]][:, state["born"][: state["size"]] <= state["marked"]]
-            apart = np.linalg.norm((old - state["shape"][:, None])[[0, 3]], axis=0)
-            if state["size"] and apart.min(initial=np.inf) > 2 * SPACING * _scale(state):
+            value, surprise = state["shape"][0] + state["origin"] - state["marked_origin"], state["shape"][3]
+            if old.size and np.hypot(old[0] - value, old[3] - surprise).min() > 2 * SPACING * _scale(state):
                 return True
         return False
 
@@ -106,7 +111,10 @@ class _Shapes(NamedTuple):
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         for j in range(len(x)):
             if not math.isnan(x[j]) and trust != WITHHELD:
-                _learn(self.states[row, j], x[j], time, trust == FORCED, self.squares)
+                state = self.states[row, j]
+                if trust == HABITUAL or not score > 10 or not _stands_apart(state, x[j], time, self.squares):
+                    state["apart"] = 0
+                    _learn(state, x[j], time, self.squares)
         return False
 
     def relearn_key(self, row: int) -> int:
@@ -171,7 +179,7 @@ def _nearest(state: Any, shape: tuple[float, float, float, float], squares: Floa
 
 
 @cold
-def _learn(state: Any, raw: float, time: int, forced: bool, squares: Floats) -> None:
+def _learn(state: Any, raw: float, time: int, squares: Floats) -> None:
     state["count"] += 1
     if state["count"] <= _SEED:
         _seed(state, raw)
@@ -179,13 +187,13 @@ def _learn(state: Any, raw: float, time: int, forced: bool, squares: Floats) -> 
     value, count = gap(raw, state["origin"]), state["count"] - _SEED
     reach = state["high"] - state["low"]
     if reach > 0:  # an absurd value stretches the range only so far
-        value = min(max(value, state["low"] - 2 * reach), state["high"] + 2 * reach)
+        value = min(max(value, state["low"] - 5 * reach), state["high"] + 5 * reach)
 
     step, difference = 1 / min(count + _SEED, HORIZON), value - state["mean"]
     state["mean"] += step * difference
     state["variance"] = (1 - step) * (state["variance"] + step * difference * difference)
-    state["low"] = min(state["low"] + (state["mean"] - state["low"]) / (4 * HORIZON), value)
-    state["high"] = max(state["high"] + (state["mean"] - state["high"]) / (4 * HORIZON), value)
+    state["low"] = min(state["low"] + (state["mean"] - state["low"]) / (10 * HORIZON), value)
+    state["high"] = max(state["high"] + (state["mean"] - state["high"]) / (10 * HORIZON), value)
     state["noise"] += ((value - _expected(state, time, state["shape"][2])) ** 2 - state["noise"]) / min(count, 500)
 
     shape, waiting = _next_shape(state, value, time), state["waiting"][count % DELAY]
@@ -194,6 +202,24 @@ def _learn(state: Any, raw: float, time: int, forced: bool, squares: Floats) -> 
     for k in range(4):
         state["shape"][k] = waiting[k] = shape[k]
     _learn_rhythm(state, value, time)
+
+
+@cold
+def _stands_apart(state: Any, raw: float, time: int, squares: Floats) -> bool:
+    """Whether to leave a value unlearned, so that the next one like it is noticed too.
+
+    A spiky feature has spikes as its habit, and only an absurd one stands apart. A level far beyond the range would
+    stretch the scale and hide all else, so if it lasts, the whole model moves to it instead.
+    """
+    scale = _scale(state)
+    distance, _ = _nearest(state, _next_shape(state, gap(raw, state["origin"]), time), squares)
+    spiky = (state["high"] - state["low"]) ** 2 > 81 * state["variance"]
+    state["apart"] += 1
+    if distance <= (100 if spiky else 3) * scale:
+        return bool(not spiky and distance > 0.5 * scale and state["apart"] == 1)
+    if state["apart"] > DELAY:
+        state["origin"], state["apart"] = raw - _expected(state, time, state["shape"][2]), 0
+    return True
 
 
 @cold
@@ -231,7 +257,7 @@ def _remember(state: Any, shape: tuple[float, float, float, float], squares: Flo
 def _learn_rhythm(state: Any, value: float, time: int) -> None:
     rhythm, visits, (daily, weekly) = state["rhythm"], state["visits"], _slots(time)
     if visits[weekly] and visits[daily] > visits[weekly]:
-        gain = abs(value - rhythm[daily]) - 1.5 * abs(value - rhythm[weekly])
+        gain = abs(value - rhythm[daily]) - 2 * abs(value - rhythm[weekly])
         state["weekly_gain"] += (gain - state["weekly_gain"]) / HORIZON
     for slot in (daily, weekly):
         visits[slot] = min(visits[slot] + 1, 60)

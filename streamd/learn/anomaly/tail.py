@@ -16,39 +16,47 @@ SIZE = 12
 REACH = 0.05
 """n events say nothing of rates below REACH/n, so the tail is followed no further."""
 
+LEAP = 10.0
+"""The furthest that a threshold is put above the highest score."""
+HIGH, HIGH_SHARE = 3.0, 0.00135
+"""A score, and the share of Gaussian events that pass it."""
+
 TAIL = np.dtype(
     [
         ("events", np.float64),
         ("highest", np.float32, SIZE),  # in falling order
         ("threshold", np.float32),
-        ("plausible", np.float32),  # the highest score that this tail could explain
+        ("high", np.float32),  # how many scores passed HIGH
         ("peak", np.float32),
-        ("kept", np.int16),
-        ("left", np.int16),
+        ("kept", np.int8),
+        ("left", np.int8),
+        ("heavy", np.bool_),  # more did than a Gaussian explains
     ],
     align=True,
 )
 
 
 @hot
-def observe(tail: Any, score: float, rate: float) -> None:
-    """Count a score. Neighbours rise and fall together, so only the peak of each short block is evidence."""
+def observe(tail: Any, score: float, rate: float, horizon: float) -> None:
+    """Count a score. Neighbours rise and fall together, so only each short block's peak is evidence."""
     tail["events"] += 1
+    tail["high"] += score > HIGH
     tail["peak"] = max(tail["peak"], score)
     tail["left"] -= 1
     if tail["left"] <= 0:
-        _end_block(tail, rate)
+        _end_block(tail, rate, horizon)
 
 
 @cold
 def clear(tail: Any) -> None:
-    tail["events"] = tail["threshold"] = tail["plausible"] = tail["peak"] = tail["kept"] = tail["left"] = 0
+    tail["events"] = tail["threshold"] = tail["high"] = tail["peak"] = tail["kept"] = tail["left"] = 0
+    tail["heavy"] = False
     for place in range(SIZE):
         tail["highest"][place] = 0
 
 
 @cold
-def _end_block(tail: Any, rate: float) -> None:
+def _end_block(tail: Any, rate: float, horizon: float) -> None:
     highest, kept, peak = tail["highest"], int(tail["kept"]), tail["peak"]
     if (tail["events"] <= 32 * SIZE and kept < SIZE) or peak > highest[kept - 1]:
         kept = min(kept + 1, SIZE)
@@ -57,20 +65,25 @@ def _end_block(tail: Any, rate: float) -> None:
             highest[place] = highest[place - 1]
             place -= 1
         highest[place] = peak
-    if tail["events"] * rate > SIZE / 4 and kept > 5:  # forget half, so that old extremes age out
+    if tail["events"] > min(horizon, SIZE / 4 / rate) and kept > 5:  # forget half, so that old extremes age out
         kept //= 2
         for place in range(kept):
             highest[place] = highest[2 * place + 1]
         tail["events"] /= 2
+        tail["high"] /= 2
     tail["kept"], tail["peak"], tail["left"] = kept, 0, min(1 + tail["events"] // 48, 32)
 
+    expected = HIGH_SHARE * tail["events"]
+    tail["heavy"] = tail["high"] > 1.2 * expected + 3 * math.sqrt(expected) + 1.5
     if kept > 3:
         level, excess = highest[kept - 1], 0.0
         for place in range(kept - 1):
-            excess += highest[max(place, 1)] - level  # one outlier alone does not make a tail heavy
-        excess /= kept - 2
-        tail["threshold"] = level + excess * max(math.log(kept / max(tail["events"] * rate, REACH)), 1.0)
-        tail["plausible"] = level + 7 * excess
+            excess += (highest[place] - level) / (kept - 1)
+        allowed = max(tail["events"] * rate, REACH)
+        threshold = level + excess * math.log(kept / allowed)
+        if allowed < 1:  # not even the highest score was rare enough, and the tail may be a power law
+            threshold = max(threshold, 1.1 * highest[0] * allowed**-0.15)
+        tail["threshold"] = min(threshold, highest[0] + LEAP)
 
 
 @cold

@@ -1,8 +1,8 @@
 """The score above which an event is anomalous.
 
-A key's threshold is the one that Gaussian data would need, or higher if its own tail is heavy. That is multiplied
-by a factor learned from all keys together, which have far more evidence than any one. Keys with heavy tails are
-pooled apart, so that a few wild keys do not deafen the rest.
+A key's threshold is the one that Gaussian data would need, for as long as its scores look Gaussian: it is then
+"plain". Otherwise it follows from the key's own tail. That is multiplied by a factor learned from all keys together,
+which have far more evidence than any one. Plain keys are pooled apart, so that a few wild keys do not deafen the rest.
 """
 
 import math
@@ -20,6 +20,7 @@ CALIBRATION = np.dtype(
         ("events", np.int64),
         ("rate", np.float64),  # false incidents per event, now
         ("gaussian", np.float64),  # the threshold that Gaussian scores would need at that rate
+        ("wary", np.float64),  # a higher one, while there are too few events to see a tail at that rate
         ("time", np.int64),
         ("recent_events", np.float64),
         ("recent_time", np.float64),
@@ -29,6 +30,9 @@ CALIBRATION = np.dtype(
     ]
 )
 _PACE_EVERY = 64
+_KEY_HORIZON = 32_768.0
+_GAUSSIAN_JITTER = 2 / math.sqrt(math.pi)  # the mean distance between two standard normals
+_LOOSE = 2e-3  # a model's own threshold is stricter than any rate above this
 _DAY = 86_400_000
 
 
@@ -36,25 +40,51 @@ class Threshold(NamedTuple):
     calibration: Array
     """One `CALIBRATION`."""
     pools: Array
-    """A `TAIL` for the keys with light tails, and one for the others."""
+    """A `TAIL` for the plain keys, and one for the others."""
     labelled: Floats
     rate: float
     """The most false incidents per event."""
     budget: float
     """The most per millisecond, or 0."""
     least: float
+    """The model's own threshold, or 0."""
 
 
 @hot
-def current(threshold: Threshold, tail: Any) -> tuple[float, float, int]:
-    """A key's threshold, the part of it that is the key's own, and the key's pool."""
-    shared = threshold.calibration[0]
-    pool = int(tail["threshold"] > 1.25 * shared["gaussian"])
-    own = max(shared["gaussian"], tail["threshold"])
-    limit = own * max(1.0, threshold.pools[pool]["threshold"])
+def current(threshold: Threshold, key: Any) -> tuple[float, float, int]:
+    """A key's threshold, the part of it that is the key's own, and the key's pool: 0 if it is plain, else 1."""
+    shared, pool = threshold.calibration[0], int(not _is_plain(key))
+    own = limit = shared["gaussian"]
+    if not (threshold.least and shared["rate"] > _LOOSE) or key["habitual"]:
+        own = limit = max(own, pool * key["tail"]["threshold"])
+        pooled = threshold.pools[pool]
+        if pooled["heavy"]:  # the factor is held to what the count of high scores supports, which faults barely move
+            supported = math.sqrt(pooled["high"] / (tails.HIGH_SHARE * pooled["events"]))
+            limit *= max(1.0, min(pooled["threshold"] / shared["gaussian"], supported))
+        limit = max(limit, shared["wary"])
     if not math.isnan(shared["from_labels"]):
         limit = shared["from_labels"]
     return shared["from_feedback"] if shared["from_feedback"] > limit else limit, own, pool
+
+
+@hot
+def _is_plain(key: Any) -> bool:
+    """Whether a key's scores look like those of independent Gaussian events."""
+    slack = 0.1 + 3 / math.sqrt(key["tail"]["events"] + 1)
+    unlike = max(abs(key["level"]), abs(key["jitter"] - _GAUSSIAN_JITTER))
+    return not (key["tail"]["heavy"] or key["habitual"] or unlike > slack)
+
+
+@hot
+def learn_score(threshold: Threshold, key: Any, score: float, limit: float, own: float, pool: int) -> None:
+    """Take a score as evidence of what is normal, given what `current` said."""
+    shared = threshold.calibration[0]
+    tails.observe(key["tail"], score, shared["rate"], _KEY_HORIZON)
+    tails.observe(threshold.pools[pool], min(score, limit) * shared["gaussian"] / own, shared["rate"], math.inf)
+    step = 1 / min(key["tail"]["events"], 1000.0)
+    key["level"] += step * (score - key["level"])
+    key["jitter"] += step * (abs(score - key["previous"]) - key["jitter"])
+    key["previous"] = score
 
 
 @hot
@@ -103,4 +133,6 @@ def set_rate(shared: Any, rate: float, budget: float, least: float) -> None:
     if budget and shared["recent_events"]:
         allowed = budget * shared["recent_time"] / shared["recent_events"]
         rate = min(rate, max(allowed, tails.REACH / shared["events"]))
-    shared["rate"], shared["gaussian"] = rate, max(tails.gaussian_threshold(rate), least)
+    gaussian = tails.gaussian_threshold(rate)
+    shared["rate"], shared["gaussian"] = rate, max(gaussian, least)
+    shared["wary"] = min(gaussian + 0.3 * max(-math.log((shared["events"] + 64) * rate), 0.0), 5.2)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamd.learn.anomaly import tail as tails
-from streamd.learn.anomaly.density import FORCED, ORDINARY, WITHHELD, Kernels, cold, hot, loop
+from streamd.learn.anomaly.density import ADAPTING, HABITUAL, ORDINARY, WITHHELD, Kernels, cold, hot, loop
 from streamd.learn.anomaly.distance import LARGEST
-from streamd.learn.anomaly.threshold import Threshold, count_event, current, is_labelled, learn_label
+from streamd.learn.anomaly.threshold import Threshold, count_event, current, is_labelled, learn_label, learn_score
 from streamd.learn.anomaly.transforms import restore
 from streamd.learn.compiled import Array, Flags, Floats, Ints
 
@@ -22,25 +22,28 @@ RECOVERED, ADAPTED, REFIT = 4, 8, 16
 
 NEVER = 2**31 - 1
 """As `Policy.patience`: a lasting shift is never learned."""
-ROUTINE = 4.0
-"""A key's `unrest` rises by 1 for each excursion and each 25 events within one, and falls by 1 in 300 events. Past
-this level, excursions are the key's habit, and are learned."""
 
 KEY = np.dtype(
     [
         ("tail", tails.TAIL),
         ("count", np.int64),
-        ("unrest", np.float32),
+        ("level", np.float32),  # the mean score
+        ("jitter", np.float32),  # the mean distance from one score to the next
+        ("previous", np.float32),
+        ("unrest", np.float32),  # recent excursions, a long one counting as three
         ("run", np.int32),  # events since the excursion began, or 0
         ("relearning", np.int16),  # events left until the new normal is learned
         ("calm", np.int16),
         ("open", np.bool_),  # an excursion that matters to the user is an incident
-        ("routine", np.bool_),
+        ("routine", np.bool_),  # this excursion is one too many, and is learned
+        ("habitual", np.bool_),  # a recent one was
         ("adapted", np.bool_),
         ("warm", np.bool_),
     ],
     align=True,
 )
+TOLERANCE = 25.0
+"""The unrest at which even a well-behaved key's excursions are taken for its habit."""
 WARM, MISSING, CONFUSION = 0, 1, 2
 """The places in `totals`. The last four count labelled events, at CONFUSION + 2·real + anomalous."""
 
@@ -49,7 +52,11 @@ class Policy(NamedTuple):
     log_epsilon: float
     """NaN unless the user fixed it."""
     patience: int
+    probation: int
     calm: int
+    calm_below: float
+    strict: bool
+    """The user gave a rate per event, so the benefit of any doubt goes to keeping it."""
     selective: bool
     """Whether any feature has a direction or a least deviation."""
     rules: Floats
@@ -111,12 +118,15 @@ def watch(
             missing += math.isnan(value)
             x[0, j] = math.copysign(LARGEST, value) if abs(value) > LARGEST else value
 
-        limit, own, pool = current(threshold, key["tail"])
+        limit, own, pool = current(threshold, key)
         by_density = fixed and not is_labelled(threshold)
         score, strange, wanted = math.nan, False, False
         for view in range(2):  # the event as it is, then without the departures that the user does not care about
             found, log_p = density.score_event(row, x[view], time, with_density or fixed)
             wanted = log_p < policy.log_epsilon if by_density else found > limit
+            if key["count"] < policy.probation:
+                score, wanted = found, False
+                break
             if view:
                 break
             score, strange = found, wanted
@@ -139,23 +149,23 @@ def watch(
         count_event(threshold, stream.clock[i])
         trust, signals, label = ORDINARY, 0, stream.labels[i] if len(stream.labels) else -1
         if not math.isnan(score):
-            if not key["warm"]:
+            if not key["warm"] and key["count"] > policy.probation:
                 key["warm"] = True
                 totals[WARM] += 1
-            key["unrest"] = max(key["unrest"] - 1 / 300, 0.0)
+            leak = max(threshold.calibration[0]["rate"], 1e-4 if policy.strict else 1e-3)
+            key["unrest"] = max(key["unrest"] - leak, 0.0)
             if not key["run"]:
-                # A fault far beyond the tail is no evidence about the tail: it would hide the next one.
-                key["routine"] = strange and not by_density and key["unrest"] > ROUTINE
-                if not strange or key["routine"] or score < key["tail"]["plausible"]:
-                    rate = threshold.calibration[0]["rate"]
-                    tails.observe(key["tail"], score, rate)
-                    tails.observe(threshold.pools[pool], min(score, limit) / own, rate)
+                key["routine"] = strange and not by_density and key["unrest"] > _tolerance(key, pool, policy)
+                key["habitual"] = key["routine"] or (key["habitual"] and key["unrest"] > 0)
+                # A fault far beyond the threshold is no evidence about the tail: it would hide the next one.
+                if not strange or key["routine"] or score < (1.5 if pool else 1.2) * limit:
+                    learn_score(threshold, key, score, limit, own, pool)
             if strange or key["run"]:
-                calm = not strange and (by_density or score < 0.75 * limit)
+                calm = not strange and (by_density or score < policy.calm_below * limit)
                 trust, signals = _follow(key, calm, policy.patience, policy.calm)
-                if key["run"] == policy.patience + 1 and trust == FORCED:
+                if key["run"] == policy.patience + 1 and trust >= ADAPTING:
                     key["relearning"] = density.relearn_key(row)
-            if label >= 0:
+            if label >= 0 and key["warm"]:
                 totals[CONFUSION + 2 * label + wanted] += 1
                 learn_label(threshold, score, label)
         if density.learn_event(row, x[0], time, score, WITHHELD if label > 0 else trust):
@@ -169,11 +179,11 @@ def watch(
 def _follow(key: Any, calm: bool, patience: int, calm_needed: int) -> tuple[int, int]:
     """Take an excursion one event further. Gives the trust to put in the event, and a signal if an incident ends."""
     if not key["run"]:
-        key["unrest"] += 1
+        key["unrest"] = min(key["unrest"] + 1, 2 * TOLERANCE)
     key["run"] = min(key["run"] + 1, NEVER - 1)
     if key["relearning"]:
         key["relearning"] -= 1
-        return FORCED, 0
+        return ADAPTING, 0
     key["calm"] = key["calm"] + 1 if calm else 0
     if key["calm"] >= calm_needed:
         signal = (ADAPTED if key["adapted"] else RECOVERED) if key["open"] else 0
@@ -182,12 +192,21 @@ def _follow(key: Any, calm: bool, patience: int, calm_needed: int) -> tuple[int,
         return ORDINARY, signal
     if calm:
         return ORDINARY, 0
-    key["unrest"] = min(key["unrest"] + 1 / 25, 2 * ROUTINE)
+    if key["run"] <= min(patience, 50):
+        key["unrest"] += 1 / 25
     if key["run"] > patience:
-        key["adapted"] = True
-        key["run"] = patience + 1
-        return FORCED, 0
-    return FORCED if key["routine"] and patience != NEVER else WITHHELD, 0
+        key["adapted"], key["run"] = True, patience + 1
+    return HABITUAL if key["routine"] else ADAPTING if key["run"] > patience else WITHHELD, 0
+
+
+@hot
+def _tolerance(key: Any, pool: int, policy: Policy) -> float:
+    """How much unrest is put down to faults. The better a key has behaved, the more; a first fault always is."""
+    if policy.patience == NEVER:
+        return math.inf
+    if pool and policy.strict:
+        return 0.5
+    return 2.5 if key["tail"]["heavy"] else min(max(key["count"] / 150, 0.5 if policy.strict else 2.5), TOLERANCE)
 
 
 @hot
@@ -212,4 +231,5 @@ def _mask(rules: Floats, usual: Floats, x: Floats) -> bool:
 def _clear(key: Any) -> None:
     tails.clear(key["tail"])
     key["count"] = key["unrest"] = key["run"] = key["relearning"] = key["calm"] = 0
-    key["routine"] = key["adapted"] = key["warm"] = False
+    key["level"] = key["jitter"] = key["previous"] = 0.0
+    key["routine"] = key["habitual"] = key["adapted"] = key["warm"] = False

@@ -85,7 +85,7 @@ class AnomalyModel(Model):
             "model": self._settings.model,
             "warm_keys": warm,
             "warming_keys": len(self.keyed) - warm,
-            "warm_up_events": density.warm_up,
+            "warm_up_events": detector.warm_up,
         }
         row = next(iter(self.keyed.keys.recent(1)), 0)  # the key seen last stands for them all
         if not math.isnan(log_epsilon := detector.log_epsilon(row)):
@@ -228,7 +228,7 @@ class AnomalyModel(Model):
 
     def _outline(self, key: str | None, row: int) -> dict[str, Any]:
         state = self._detector.keys[row]
-        progress = self._detector.density.progress(row)
+        progress = self._detector.progress(row)
         return {"key": key, "count": int(state["count"]), "warm_up": progress, "open": bool(state["open"])}
 
     def _quality(self, quiet: int, false: int, missed: int, caught: int) -> dict[str, Measure]:

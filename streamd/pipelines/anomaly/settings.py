@@ -96,7 +96,7 @@ class AnomalySettings(WindowedSettings):
     label: Path | None = None
     """A field that is true or 1 on real anomalies, and false or 0 on normal events. It moves ε to the best F1."""
     adapt_after: Annotated[int, Field(ge=1, le=10**9)] | Literal["never"] | None = None
-    """Events after which a lasting shift becomes normal: 200, or 12 for `series`. `never` keeps its incident open."""
+    """Events after which a lasting shift is learned: 200, or at once for `series`. `never` keeps its incident open."""
 
     @property
     def columns(self) -> list[Column]:
