@@ -1,0 +1,1 @@
+"""streamd beside what users would otherwise run, on real Kafka. docs/performance.md gives the method."""

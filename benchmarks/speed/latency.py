@@ -1,0 +1,117 @@
+"""How soon an alert can be read, and a prediction is answered, while an independent client produces at a steady pace."""
+
+import http.client
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from threading import Event
+
+import numpy as np
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from benchmarks.speed.bench import Bench, cpu_meter, gaussian
+from benchmarks.speed.streams import Stream
+from benchmarks.speed.table import Row, under
+from tests.services import wait_until
+
+EVENTS_A_SECOND = 10_000
+BURST = 10
+SECONDS = 20
+"""At least. A run lasts until the daemon has taken a whole save in it."""
+
+
+def latency(kafka, _):
+    for keys in 1000, 1_000_000:
+        stream = Stream(keys=keys, spike_every=200)
+        with Bench(kafka, stream) as bench:
+            daemon, block = bench.daemon({"hosts": gaussian(stream)}).start(), stream.warm_up()
+            bench.write(block.values, block.keys)
+            daemon.wait_for("hosts", events=len(block.values))
+            with _producing(bench, first_offset=len(block.values)) as sent:
+                yield _alerts(bench, daemon, sent)
+                if keys == 1000:
+                    yield _predictions(daemon, block.values)
+
+
+@contextmanager
+def _producing(bench, first_offset):
+    """Gives the time at which each spike was handed to the producer, by offset."""
+    block, sent, stop = bench.stream.steady(), {}, Event()
+    producer = Producer({"bootstrap.servers": bench.kafka, "linger.ms": 0, "socket.nagle.disable": True})
+    producer.list_topics(bench.topic)
+
+    def produce():
+        started, count = time.perf_counter(), 0
+        while not stop.is_set():
+            for _ in range(BURST):
+                row = count % len(block.values)
+                if block.spikes[row]:
+                    sent[first_offset + count] = time.perf_counter()
+                producer.produce(bench.topic, block.values[row], block.keys[row])
+                count += 1
+            producer.poll(0)
+            time.sleep(max(0, started + count / EVENTS_A_SECOND - time.perf_counter()))
+        producer.flush()
+
+    with ThreadPoolExecutor() as threads:
+        producing = threads.submit(produce)
+        try:
+            yield sent
+        finally:
+            stop.set()
+            producing.result()
+
+
+def _alerts(bench, daemon, sent):
+    settings = {"bootstrap.servers": bench.kafka, "group.id": bench.name, "socket.nagle.disable": True}
+    with closing(Consumer(settings)) as consumer, ThreadPoolExecutor() as threads:
+        consumer.assign([TopicPartition(f"{bench.name}.alerts", 0, 0)])
+        saved, read = threads.submit(_outlast_a_save, daemon), {}
+
+        def poll():
+            if (message := consumer.poll(0.1)) and (alert := json.loads(message.value()))["status"] == "firing":
+                read[alert["source"]["offset"]] = time.perf_counter()
+
+        while not saved.done():
+            poll()
+        started, ended, share = saved.result()
+        while time.perf_counter() < ended + 1:
+            poll()
+    spikes = [offset for offset, at in list(sent.items()) if started <= at <= ended]
+    delays = [read[offset] - sent[offset] for offset in spikes if offset in read]
+    assert len(delays) >= 0.99 * len(spikes), f"{len(delays)} alerts for {len(spikes)} spikes"
+    work = f"Produce to alert readable, {bench.stream.keys:,} keys, p99"
+    return _row(work, delays, 20, f"alerts in {ended - started:.0f} s; {share:.0%} of a core")
+
+
+def _outlast_a_save(daemon):
+    time.sleep(5)  # the broker's JIT compiler settles, and the clients connect
+    started, since, share = time.perf_counter(), 1000 * time.time(), cpu_meter(daemon.process)
+    time.sleep(SECONDS)
+
+    def saved():
+        time.sleep(1)
+        return daemon.get("hosts")["saved_at"] > since + 1000
+
+    wait_until(saved, 200, "a save")
+    return started, time.perf_counter(), share()
+
+
+def _predictions(daemon, bodies):
+    delays = []
+    with closing(http.client.HTTPConnection(daemon.config["http"]["listen"])) as connection:
+        for body in bodies[:2000]:
+            time.sleep(0.0047)  # out of step with the producer
+            started = time.perf_counter()
+            connection.request("POST", "/v1/pipelines/hosts/predict", body, {"content-type": "application/json"})
+            answer = connection.getresponse().read()
+            delays.append(time.perf_counter() - started)
+            assert json.loads(answer)["score"] is not None, answer
+    return _row("`POST /predict` while learning, p99", delays, 5, "requests")
+
+
+def _row(work, seconds, limit, counted):
+    middle, high, most = np.percentile(seconds, [50, 99, 100]) * 1000
+    detail = f"median {middle:.1f} ms, at most {most:.0f} ms; {len(seconds):,} {counted}"
+    return Row(work, [high], "{:.1f} ms", under(limit), detail)

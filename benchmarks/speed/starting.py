@@ -1,0 +1,35 @@
+"""How long streamd takes to start, and what it costs when nothing happens."""
+
+import os
+import time
+from unittest.mock import patch
+
+from benchmarks.speed.bench import Bench, cpu_meter
+from benchmarks.speed.streams import Stream
+from benchmarks.speed.table import Row, under
+
+IDLE_SECONDS = 20
+
+
+def starting(kafka, rounds):
+    stream = Stream()
+    with Bench(kafka, stream) as bench, patch.dict(os.environ, NUMBA_CACHE_DIR=str(bench.folder / "kernels")):
+        daemon = bench.daemon({"hosts": {"kind": "anomaly", "key": "host", "features": stream.paths}})
+        yield Row("`streamd --help`", [_seconds(daemon.cli, "--help") for _ in range(rounds)], "{:.2f} s", under(0.3))
+        yield Row("First start, which compiles, to ready", [_seconds(daemon.start)], "{:.1f} s", under(20))
+        bench.write(*stream.warm_up()[:2])
+        daemon.wait_for("hosts", events=len(stream.warm_up().values))
+        seconds = []
+        for _ in range(rounds):
+            assert daemon.stop() == 0
+            seconds.append(_seconds(daemon.start))
+        yield Row("A later start, to ready", seconds, "{:.1f} s", under(3))
+        share = cpu_meter(daemon.process)
+        time.sleep(IDLE_SECONDS)
+        yield Row("Idle, as a share of a core", [share()], "{:.2%}", under(0.01))
+
+
+def _seconds(call, *arguments):
+    started = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - started
