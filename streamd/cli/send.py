@@ -51,4 +51,4 @@ def send(
         print(f"not sent: {group}", file=sys.stderr)
     if not sender.sent:
         raise StreamdError(f"{rows.name} has no rows to send")
-    print(f"sent {sender.sent:,} events to {topic}")
+    print(f"sent {sender.sent:,} event{'' if sender.sent == 1 else 's'} to {topic}")

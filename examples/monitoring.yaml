@@ -1,0 +1,11 @@
+# See docs/walkthroughs/monitoring.md.
+name: monitoring
+pipelines:
+  hosts:
+    kind: anomaly
+    topic: metrics
+    key: host
+    time: ts
+    features: [requests, cpu, latency_ms]
+    false_alarm_rate: 1/week
+    labels: {severity: page}
