@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ import structlog
 
 from streamd.daemon.context import Context
 from streamd.daemon.metrics import Metrics, TaskStatus
-from streamd.daemon.names import Names, task_count
+from streamd.daemon.names import Names
 from streamd.daemon.notifiers.settings import AlertmanagerSettings, WebhookSettings
 from streamd.daemon.ownership import Ownership
 from streamd.daemon.recovery import resolve_abandoned
@@ -18,6 +19,7 @@ from streamd.daemon.rehearsal import rehearse
 from streamd.daemon.retry import persist
 from streamd.daemon.router import Call, Forward, Router
 from streamd.daemon.settings import DeadLetterSettings
+from streamd.daemon.topics import Topics
 from streamd.engine.incidents import Alert
 from streamd.engine.model import PipelineSettings
 from streamd.errors import IncompatibleStateError, StreamdError, UnavailableError
@@ -28,7 +30,8 @@ logger = structlog.get_logger()
 
 DRAIN_SECONDS = 20.0
 """How long a stop waits for saves. Kubernetes allows 30 s by default."""
-_PROVISION_EVERY = 2.0
+_UNHEARD_SECONDS = 30.0
+"""How long alerts wait for word that their task has caught up, when the task cannot be asked."""
 _STARTING_SECONDS = 120.0
 """For this long after the start, a config that does not fit its stored state stops the whole daemon."""
 
@@ -50,7 +53,8 @@ class Daemon:
         self._changed = asyncio.Event()
         self._ownership = Ownership(self._context, pipelines, self._changed.set)
         self.router = Router(self._context, pipelines, self._ownership, forward)
-        self._tasks: dict[str, int] = {}
+        self._topics = Topics(log, self._context.names, pipelines)
+        self._unheard_since: dict[Partition, float] = {}
         self._stage: str | None = "compiling kernels"
 
     def problems(self) -> list[str]:
@@ -58,7 +62,11 @@ class Daemon:
         if self._stage or self._ownership.assignment is None:
             return [self._stage or "joining the group"]
         keepers = self._ownership.keepers.values()
-        return [f"{keeper.pipeline}[{keeper.number}]: {problem}" for keeper in keepers if (problem := keeper.problem)]
+        return [
+            *(f"{keeper.pipeline}[{keeper.number}]: {problem}" for keeper in keepers if (problem := keeper.problem)),
+            *(f"{name}: no instance runs it" for name in self.pipelines if not self._ownership.tasks(name)),
+            *self._topics.refusals.values(),
+        ]
 
     async def run(self, url: str, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then save. Raises if there is nothing left that it can do."""
@@ -82,34 +90,15 @@ class Daemon:
         gc.collect()
         gc.freeze()  # what is loaded by now lives for ever, and a full collection of it would pause learning
         self._stage = "connecting"
-        await persist(self._provision, partial(setattr, self, "_stage"))
+        await persist(self._topics.create, partial(setattr, self, "_stage"))
         topics = [names.alerts, *map(names.state, self.pipelines)]
         try:
             async with asyncio.TaskGroup() as parts:
                 parts.create_task(log.share(names.owners_group, topics, url, self._ownership))
-                parts.create_task(self._follow_partitions())
+                parts.create_task(self._topics.maintain())
                 parts.create_task(self._supervise(parts))
         except* StreamdError as errors:
             raise errors.exceptions[0] from None
-
-    async def _provision(self) -> None:
-        """Create the topics that streamd writes, with a partition for each task."""
-        log, names = self._context.log, self._context.names
-        specs, tasks = [] if self._tasks else names.shared_specs(), dict(self._tasks)
-        for pipeline, settings in self.pipelines.items():
-            wanted = await task_count(log, settings)
-            if wanted > tasks.get(pipeline, 0):
-                specs += names.specs(pipeline, settings, wanted)
-                tasks[pipeline] = wanted
-        for spec in specs:
-            await log.ensure(spec)
-        self._tasks = tasks
-
-    async def _follow_partitions(self) -> None:
-        while any(settings.task_per_partition for settings in self.pipelines.values()):
-            await asyncio.sleep(_PROVISION_EVERY)
-            with suppress(UnavailableError):
-                await self._provision()
 
     async def _supervise(self, parts: asyncio.TaskGroup) -> None:
         """Give up when failure is total, and look after the alerts topic while this instance owns it."""
@@ -148,12 +137,18 @@ class Daemon:
 
     async def _caught_up(self, alert: Alert) -> int | None:
         """Since when the alert's task has had no backlog."""
-        if not self._ownership.is_run(Partition(self._context.names.state(alert.pipeline), alert.task)):
+        task = Partition(self._context.names.state(alert.pipeline), alert.task)
+        if not self._ownership.is_run(task):
             return 1  # nothing more will come of it
         try:
             status = await self.router.ask(Call("query", alert.pipeline, "status", {}, alert.task))
-        except StreamdError:
-            return None
+        except StreamdError as error:
+            # The task has failed, or its instance is out of reach. A page too many is better than none.
+            if task not in self._unheard_since:
+                logger.warning("cannot ask whether a task has caught up; its alerts are delayed", cause=str(error))
+            unheard = self._unheard_since.setdefault(task, time.time())
+            return round(1000 * unheard) if time.time() - unheard > _UNHEARD_SECONDS else None
+        self._unheard_since.pop(task, None)
         since: int | None = status.get("caught_up_at")
         return since
 

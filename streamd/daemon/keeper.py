@@ -129,7 +129,7 @@ class Keeper:
                 await worker.run()
             finally:
                 worker.vitals.publish()
-                self._worker = None
+                self._worker, self._fault = None, "interrupted"
                 if worker.saver.saves > 1:
                     for backoff in backoffs:
                         backoff.reset()

@@ -20,8 +20,8 @@ class TopicProgress(msgspec.Struct):
 class Progress(msgspec.Struct):
     layout: Layout | None = None
     topics: dict[str, TopicProgress] = {}
-    control: int | None = None
-    """The next offset of the control topic; None for a model that no daemon has run."""
+    control: int = 0
+    """The next offset of the control topic."""
 
     def positions(self) -> dict[Partition, int]:
         return {

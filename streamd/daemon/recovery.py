@@ -45,7 +45,7 @@ async def recover(context: Context, pipeline: str, settings: PipelineSettings, s
     progress = msgspec.convert(task.progress, Progress, str_keys=True)
     control = Partition(context.names.control(pipeline), task.number)
     start, end = (await context.log.bounds([control]))[control]
-    progress.control = end if progress.control is None else min(max(progress.control, start), end)
+    progress.control = min(max(progress.control, start), end)
     commands = await read_commands(context.log, control, Bounds(progress.control, end))
     return Recovered(task, progress, claim, stored.manifest if stored else None, commands)
 

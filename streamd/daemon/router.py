@@ -80,7 +80,10 @@ class Router:
     async def answer(self, call: Call) -> Any:
         """Ask one task of this instance."""
         if (keeper := self._ownership.keepers.get(self._partition(call))) is None:
-            raise UnavailableError(f"pipeline {call.pipeline} is changing hands")
+            raise UnavailableError(
+                f"pipeline {call.pipeline} is changing hands. If this lasts, give each instance an `http.listen` or "
+                "`http.advertise` that the others can reach"
+            )
         if call.verb == "command":
             return await keeper.worker.command(call.name, call.arguments)
         if call.verb == "predict":

@@ -43,7 +43,7 @@ class Saver:
         self._saving = asyncio.Lock()
         self._woken = asyncio.Event()
         self._owed = 1  # every claim starts with a save, which completes any erasure that a crash cut short
-        self._control = progress.control or 0
+        self._control = progress.control
         self._commit_fault: str | None = None
         self.latest = restored
         self.changed = False
@@ -93,7 +93,7 @@ class Saver:
             if self._learning.cut_short:
                 raise UnavailableError("a step was cut short")
             self._owed, self.changed = max(0, self._owed - 1), False
-            positions, control = self._progress.positions(), self._progress.control or 0
+            positions, control = self._progress.positions(), self._progress.control
             task.progress = msgspec.to_builtins(self._progress, str_keys=True)
             outputs = self._outbox.unconfirmed()
             copy = await asyncio.to_thread(self._snapshotter.copy, task.state())

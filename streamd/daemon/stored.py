@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from streamd.daemon.names import Names, task_count
-from streamd.daemon.progress import Progress
+from streamd.daemon.progress import Progress, TopicProgress
 from streamd.daemon.shards import merge_shards
 from streamd.daemon.store import Claim, Store, Stored
 from streamd.engine import snapshot
@@ -37,6 +37,11 @@ class StoredPipeline:
             raise StreamdError(f"pipeline {self.pipeline} has no stored model yet")
         if self.settings.sharded:
             merged = await merge_shards(self.log, self.pipeline, self.settings, await self._partitions())
+            read: dict[str, TopicProgress] = {}
+            for state in states.values():
+                for topic, part in _progress(state).topics.items():
+                    read.setdefault(topic, TopicProgress(part.id)).offsets.update(part.offsets)
+            merged.progress = msgspec.to_builtins(Progress(topics=read), str_keys=True)
             return snapshot.dumps(merged.state() | {"tasks": states})
         return snapshot.dumps({"tasks": states} if self.settings.task_per_partition else states["0"])
 
@@ -45,37 +50,38 @@ class StoredPipeline:
         state, count = snapshot.loads(data), await task_count(self.log, self.settings)
         whole = "model" in state and not (self.settings.sharded and "tasks" in state)
         states = {"0": state} if whole else state["tasks"]
-        if self.settings.sharded:
-            states |= {str(number): None for number in range(len(states), count)}
-        if len(states) != count:
+        held = 1 + max(map(int, states))
+        if held > count or (len(states) < count and not self.settings.sharded):
             raise StreamdError(
                 f"the file holds {len(states)} task(s), and pipeline {self.pipeline} runs {count}, one for each "
                 "partition that it reads apart"
             )
-        await self._replace([await self._adopt(number, states[str(number)]) for number in range(count)])
+        # A shard that the file lacks starts empty, after whatever the file's model has learned of its partition.
+        own = [states.get(str(number)) for number in range(count)]
+        await self._replace([(self._task(n, each), await self._place(each or state)) for n, each in enumerate(own)])
 
     async def reset(self) -> None:
         await self._replace([])
 
-    async def _adopt(self, number: int, state: State | None) -> Task:
-        """A task that reads on from the stored offsets if they belong to these very topics, and else from `start`."""
+    def _task(self, number: int, state: State | None = None) -> Task:
         task = Task(self.pipeline, self.settings, number)
         try:
             if state:
                 task.restore(state)
         except IncompatibleStateError as error:
             raise StreamdError(f"the file does not fit this config: {error.change}") from None
-        progress = msgspec.convert(task.progress, Progress, str_keys=True)
-        same = {
-            topic: read
-            for topic, read in progress.topics.items()
-            if await self.log.partitions(topic) and read.id == await self.log.topic_id(topic)
-        }
-        task.progress = msgspec.to_builtins(Progress(progress.layout if same else None, same), str_keys=True)
         return task
 
-    async def _replace(self, tasks: list[Task]) -> None:
-        """Store these tasks, and fresh ones in any other partitions, and delete all that was there."""
+    async def _place(self, state: State) -> dict[str, TopicProgress]:
+        """The stored offsets that belong to these very topics. Any other topic is read from `start`."""
+        return {
+            topic: read
+            for topic, read in _progress(state).topics.items()
+            if await self.log.partitions(topic) and read.id == await self.log.topic_id(topic)
+        }
+
+    async def _replace(self, tasks: list[tuple[Task, dict[str, TopicProgress]]]) -> None:
+        """Store these tasks at their offsets, and fresh ones in any other partitions, and delete all that was there."""
         if await self.log.has_members(self.names.owners_group):
             raise StreamdError(
                 f"streamd is running as `{self.names.name}`. Stop every instance first; one that was killed "
@@ -86,12 +92,20 @@ class StoredPipeline:
         async with writing(self.log) as writer:
             for partition in await self._partitions():
                 number = partition.number
-                task = tasks[number] if number < len(tasks) else Task(self.pipeline, self.settings, number)
+                task, read = tasks[number] if number < len(tasks) else (self._task(number), {})
+                control = Partition(self.names.control(self.pipeline), number)
+                commands = (await self.log.bounds([control]))[control]
+                task.progress = msgspec.to_builtins(Progress(None, read, commands.end), str_keys=True)
                 claim = Claim(Store(self.log, partition), writer)
                 await claim.take()
                 manifest = await claim.write(memoryview(snapshot.dumps(task.state())))
                 await self.log.trim(partition, manifest.first)
+                await self.log.trim(control, commands.end)
 
     async def _partitions(self) -> list[Partition]:
         topic = self.names.state(self.pipeline)
         return [Partition(topic, number) for number in range(await self.log.partitions(topic) or 0)]
+
+
+def _progress(state: State) -> Progress:
+    return msgspec.convert(state["progress"], Progress, str_keys=True)

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from streamd.errors import UnavailableError
 from streamd.events.batch import Records
 
 MAX_RECORD_BYTES = 900_000
@@ -35,7 +36,7 @@ class TopicSpec:
     """Records stay until trimmed: no retention by time or size, and no compaction."""
 
 
-class OutOfRangeError(Exception):
+class OutOfRangeError(UnavailableError):
     """A reader's position is not in its partition. The reader goes on once it seeks."""
 
     def __init__(self, partition: Partition, position: int) -> None:

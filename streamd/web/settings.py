@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, HttpUrl, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, model_validator
 
 from streamd.settings import Settings
 
@@ -20,10 +20,17 @@ def _with_host(listen: Any) -> Any:
     return f"127.0.0.1:{listen}" if isinstance(listen, int) else listen
 
 
+def _sendable(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value().strip()  # a secret that was read from a file often ends in a newline
+    if not (text and text.isascii() and text.isprintable()):
+        raise ValueError("a token must be printable ASCII, and not empty")
+    return SecretStr(text)
+
+
 class HttpSettings(Settings):
     listen: Annotated[str, BeforeValidator(_with_host)] = "127.0.0.1:8700"
     """HOST:PORT. Any address but loopback needs `token`."""
-    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    token: Annotated[SecretStr, Field(min_length=1), AfterValidator(_sendable)] | None = None
     """If set, everything but the probes and `/metrics` needs `Authorization: Bearer TOKEN`."""
     advertise: HttpUrl | None = None
     """The URL at which other instances reach this one. By default, made from `listen` and the machine's name."""

@@ -21,13 +21,20 @@ from tests.services import eventually
 class Rig:
     def __init__(self, log, pipelines, name="test"):
         self.log, self.pipelines, self.names = log, pipelines, Names(name)
+        self.notifiers, self.forward = {}, None
         self.registry, self.dead_letters = Registry(None), DeadLetterSettings()
 
     @asynccontextmanager
     async def running(self, log=None, crash=False):
         """Leaving the block stops the daemon cleanly, or with `crash` cuts it off with no last save."""
         self.daemon = Daemon(
-            self.names.name, self.pipelines, log or self.log, self.registry, self.dead_letters, {}, None
+            self.names.name,
+            self.pipelines,
+            log or self.log,
+            self.registry,
+            self.dead_letters,
+            self.notifiers,
+            self.forward,
         )
         self.stop = stop = asyncio.Event()
         self.run = asyncio.create_task(self.daemon.run("http://127.0.0.1:1", stop))

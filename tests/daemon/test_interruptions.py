@@ -4,12 +4,15 @@ import asyncio
 import threading
 
 from streamd.daemon import daemon as daemon_module
+from streamd.daemon.notifiers.settings import WebhookSettings
 from streamd.engine.step import Job
-from streamd.errors import StreamdError
+from streamd.errors import StreamdError, UnavailableError
+from streamd.log.protocol import Assignment, Partition
 from streamd.log.writer import QueueWriter
 from tests.daemon.rig import Rig, learned
 from tests.harness import Harness
 from tests.services import eventually
+from tests.services.webhook import Webhook
 from tests.streams import settings_of, stream
 
 
@@ -110,3 +113,60 @@ async def test_learning_goes_on_if_the_offsets_for_lag_tools_are_refused(log, ca
         await rig.wait_for("price", events=10)
     assert (await rig.stored("price")).state["counts"]["events"] == 10
     assert capsys.readouterr().out.count("another application") == 1
+
+
+async def test_a_refused_topic_stops_no_other_pipeline(log, monkeypatch):
+    async def ensure(spec):
+        if spec.partitions > 1:
+            raise StreamdError(f"refused to add partitions to {spec.name}")
+        return await log.ensure(spec)
+
+    monkeypatch.setattr("streamd.daemon.topics._LOOK_EVERY", 0.05)
+    rig = Rig(log, {"hosts": settings_of("hosts", "wide", sharded=True), "price": settings_of("price")})
+    async with rig.running(Wrapped(log, ensure=ensure)) as daemon:
+        await eventually(lambda: not daemon.problems(), 200)
+        await rig.produce("wide", stream(1), partitions=2)
+        assert await eventually(daemon.problems) == ["refused to add partitions to test.hosts.control"]
+        await rig.produce("in", stream(10))
+        await rig.wait_for("price", events=10)
+
+
+async def test_alerts_that_expire_while_they_are_read_stop_nothing(log):
+    alerts, looks = Partition("test.alerts", 0), []
+
+    async def bounds(partitions):
+        found = await log.bounds(partitions)
+        if alerts in found:
+            looks.append(found)
+            await log.trim(alerts, found[alerts].end)
+        return found
+
+    rig = Rig(log, {"price": settings_of("price")})
+    await rig.produce(alerts.topic, [b"old"])
+    async with rig.running(Wrapped(log, bounds=bounds)):
+        await eventually(lambda: len(looks) > 1 or rig.run.done(), 200)
+        await rig.produce("in", stream(10))
+        await rig.wait_for("price", events=10)
+
+
+async def test_alerts_are_delivered_even_if_their_task_cannot_be_asked(log, monkeypatch):
+    """As when instances on two machines both listen on loopback."""
+
+    async def share(group, topics, url, member):
+        owners = {Partition("test.alerts", 0): url, Partition("test.hosts.state", 0): "another instance"}
+        member.assigned(Assignment(1, frozenset([Partition("test.alerts", 0)]), owners))
+        await asyncio.Future()
+
+    async def unreachable(url, call):
+        raise UnavailableError("it does not answer")
+
+    monkeypatch.setattr(daemon_module, "_UNHEARD_SECONDS", 0.1)
+    monkeypatch.setattr("streamd.daemon.notifiers.backlog.SETTLE", 0.1)
+    (elsewhere := Harness(settings_of("hosts"))).feed(stream(1498))  # ends on a fault
+    firing = elsewhere.alerts[-1] | {"pipeline": "hosts"}
+    rig = Rig(log, {"hosts": settings_of("hosts")})
+    await rig.produce("test.alerts", [firing])
+    with Webhook() as hook:
+        rig.notifiers, rig.forward = {"webhook": WebhookSettings(url=hook.url)}, unreachable
+        async with rig.running(Wrapped(log, share=share)):
+            assert [alert["id"] for alert in await eventually(lambda: hook.received)] == [firing["id"]]

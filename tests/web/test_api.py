@@ -102,3 +102,10 @@ def test_a_port_in_use_is_named(daemon):
     second = daemon.cli("run", daemon.path, check=False)
     assert second.returncode == 1
     assert f"cannot listen on {daemon.config['http']['listen']}" in second.stderr
+
+
+def test_a_token_is_one_that_a_header_can_carry():
+    assert HttpSettings(token="secret\n").token.get_secret_value() == "secret"
+    for token in (" ", "sécret", "sec\nret"):
+        with pytest.raises(ValidationError, match="printable ASCII"):
+            HttpSettings(token=token)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from streamd.errors import UnavailableError
-from streamd.log.protocol import Bounds, Fetched, Log, OutOfRangeError, Partition, Reader
+from streamd.log.protocol import Bounds, Fetched, Log, Partition, Reader
 
 _PATIENCE = 30
 """Seconds to wait for a record that is known to be there."""
@@ -35,11 +35,7 @@ class Follower:
     async def read(self, timeout: float) -> AsyncIterator[Fetched]:
         """What has arrived. It counts as read once the caller asks for more."""
         assert self._reader
-        try:
-            arrived = await self._reader.read(timeout)
-        except OutOfRangeError as error:
-            raise UnavailableError(str(error)) from None
-        for fetched in arrived:
+        for fetched in await self._reader.read(timeout):
             yield fetched
             self.positions[fetched.partition] = fetched.position
 
