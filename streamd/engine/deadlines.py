@@ -42,13 +42,13 @@ def sink(heap: Ints, size: int) -> None:
     heap[at, DUE], heap[at, TIE], heap[at, ITEM] = due, tie, item
 
 
-def nameable_spans(keys: KeyTable, periods: Ints, period: int) -> list[tuple[int, int]]:
+def nameable_spans(keys: KeyTable, events: Events, periods: Ints, period: int) -> list[tuple[int, int]]:
     """Cut a batch so that a key that falls due in a span still has its name when the span ends.
 
     Deadlines are looked at whenever `periods`, which has been `period`, rises. If no key can be evicted, which is
     usual, there is one span; otherwise each such event ends one.
     """
-    if len(keys) + len(periods) <= keys.capacity:
+    if events.key is None or keys.has_room(events.key):
         return [(0, len(periods))]
     ends = (np.flatnonzero(np.diff(periods, prepend=period)[:-1]) + 1).tolist()
     return list(zip([0, *ends], [*ends, len(periods)], strict=True))

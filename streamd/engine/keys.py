@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamd.errors import StreamdError
 from streamd.events.texts import Bytes, Texts, hash_bytes, hashes, utf8
 from streamd.learn.compiled import Flags, Ints, compiled, inlined
 from streamd.learn.state import State, Stateful
 
 BYTES_PER_KEY = 72
 """What a table spends on a key of up to 24 bytes, for dividing a memory budget."""
+_TEXT_PER_KEY, _LEAST_TEXT, _MOST_TEXT = 64, 64 << 20, 512 << 20
+"""Longer keys fill a table sooner: once their text reaches this much a row, within these bounds."""
 
 Int32s = NDArray[np.int32]
 
@@ -31,13 +34,14 @@ class Rows(NamedTuple):
 
 
 class KeyTable(Stateful):
-    """Holds up to `capacity` keys, then gives the row of the least recently seen to each new one."""
+    """Holds `capacity` keys, or fewer long ones, then gives the row of the least recently seen to each new one."""
 
     per_row = ("entries",)
     saved = ("totals",)
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self._most_text = min(max(_TEXT_PER_KEY * capacity, _LEAST_TEXT), _MOST_TEXT)
         self.entries: Int32s = np.zeros((capacity, 4), np.int32)
         self.totals: Ints = np.array([0, 0, _NONE, _NONE, _NONE, 0, 0, 0])
         self._text: Bytes = np.zeros(1024, np.uint8)
@@ -54,14 +58,28 @@ class KeyTable(Stateful):
         """The row of each key, in order, adding new keys and marking each as just seen. No key may be null."""
         bounds, data = utf8(keys)
         needed = int(self.totals[_TEXT_USED] + bounds[-1] - bounds[0])
+        if needed >= 2**31:  # only if far longer keys have replaced millions of short ones
+            raise StreamdError("the model's keys have grown past 2 GiB; shorten them, or lower `memory` and reset it")
         if needed > len(self._text):
             text, self._text = self._text, np.zeros(2 * needed, np.uint8)
             self._text[: len(text)] = text
         self._reserve_slots(min(len(self) + len(keys), self.capacity))
         found = Rows(np.empty(len(keys), np.int64), np.zeros(len(keys), np.bool_))
-        _assign(self.entries, self.totals, self._text, self._slots, bounds, data, hashes(keys).view(np.int64), *found)
+        table = self.entries, self.totals, self._text, self._slots
+        _assign(*table, self._most_text, bounds, data, hashes(keys).view(np.int64), *found)
         self.rows_used = int(self.totals[_ROWS])
         return found
+
+    def has_room(self, keys: Texts) -> bool:
+        """Whether these keys would evict none, even if all were new."""
+        return len(self) + len(keys) <= self.capacity and self.totals[_TEXT_LIVE] + keys.nbytes <= self._most_text
+
+    def admits(self, keys: Texts) -> Flags:
+        """Which of these distinct keys can be assigned with no eviction: the known ones, and the first new ones."""
+        new = self.find(keys) < 0
+        text = self.totals[_TEXT_LIVE] + np.cumsum(new * np.diff(utf8(keys)[0]))
+        admitted: Flags = ~new | ((len(self) + np.cumsum(new) <= self.capacity) & (text <= self._most_text))
+        return admitted
 
     def find(self, keys: Texts | list[str]) -> Ints:
         """The row of each key, or -1. Changes nothing."""
@@ -222,6 +240,7 @@ def _assign(
     totals: Ints,
     text: Bytes,
     slots: Ints,
+    most_text: int,
     bounds: Int32s,
     data: Bytes,
     hashed: Ints,
@@ -235,7 +254,7 @@ def _assign(
             _unlink(entries, totals, row)
         else:
             fresh[i] = True
-            if totals[_LIVE] == len(entries):
+            if totals[_LIVE] == len(entries) or totals[_TEXT_LIVE] + stop - start > most_text:
                 _remove(entries, totals, text, slots, totals[_OLDEST])
                 totals[_EVICTED] += 1
             if totals[_TEXT_USED] > 2 * totals[_TEXT_LIVE] + 4096:

@@ -56,7 +56,7 @@ class Silence(Stateful):
         self.keyed, watermarks, given = events.key is not None, step.watermarks, 0
         if (missing := int(events.partition.max()) + 1 - len(self.partitions)) > 0:
             self.partitions = np.pad(self.partitions, ((0, missing), (0, 0)))
-        for start, stop in nameable_spans(self.keys, watermarks // self._period, self.totals[_PERIOD]):
+        for start, stop in nameable_spans(self.keys, events, watermarks // self._period, self.totals[_PERIOD]):
             rows, fresh = assign_span(self.keys, events, start, stop)
             columns = [column[start:stop] for column in (events.partition, events.time, watermarks)]
             for place, what, row, seen in self._watch(rows, fresh, *columns):

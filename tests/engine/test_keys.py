@@ -49,3 +49,14 @@ def test_a_removed_key_leaves_no_trace():
     table.assign(pa.array(["alice@example.com", "bob"]))
     table.remove("alice@example.com")
     assert b"alice" not in snapshot.dumps(table.state())
+
+
+def test_long_keys_fill_a_table_sooner(monkeypatch):
+    monkeypatch.setattr("streamd.engine.keys._LEAST_TEXT", 0)
+    table, keys = KeyTable(1000), pa.array(f"{number:0640}" for number in range(5000))
+    assert not table.has_room(keys[:101])
+    assert table.admits(keys[:200]).tolist() == [True] * 100 + [False] * 100
+    assert table.assign(keys).rows.max() == 99
+    assert table.names(table.recent(1000)) == keys[-100:].to_pylist()[::-1]
+    assert table.evicted == 4900
+    assert len(table.state()["text"]) < 3 * 64 * 1000

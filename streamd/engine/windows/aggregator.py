@@ -109,7 +109,7 @@ class Windows(Stateful):
             self.partition = int(events.partition[0])
         first = self._readings.find(events.texts[self._pivot.name]) if self._pivot else np.zeros_like(watermarks)
         periods = np.where(watermarks == NO_TIME, -_NEVER, watermarks // self._width)
-        for start, stop in nameable_spans(self.keys, periods, self.totals[CLOSED_BEFORE]):
+        for start, stop in nameable_spans(self.keys, events, periods, self.totals[CLOSED_BEFORE]):
             rows = assign_span(self.keys, events, start, stop)
             columns = [column[start:stop] for column in (events.time, events.numbers, first, periods)]
             for windows, gathered in self._run([*rows, *columns], _NEVER):

@@ -66,9 +66,7 @@ class KeyedDetector(Stateful):
             theirs = shard.keys.live() if len(shard.keys) else np.arange(len(shard))
             rows = theirs
             if len(shard.keys):
-                names = shard.keys.texts(theirs)
-                known = self.keys.find(names) >= 0
-                theirs = theirs[known | (np.cumsum(~known) <= self.keys.capacity - len(self.keys))]
+                theirs = theirs[self.keys.admits(shard.keys.texts(theirs))]
                 rows = self.keys.assign(shard.keys.texts(theirs)).rows
             self._use_rows(self.keys.rows_used or max(len(self), len(shard)))
             self.transforms.memory[rows] = shard.transforms.memory[theirs]
