@@ -12,7 +12,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.speed.peers import main, totals
-from streamd.cli.serve import tune_process
+from streamd.cli.process import tune_process
 from streamd.log.kafka.log import KafkaLog
 from streamd.log.protocol import Partition
 from streamd.log.settings import KafkaSettings

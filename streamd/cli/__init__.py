@@ -1,9 +1,6 @@
 """The command line. Each command has a module, which imports anything heavy only when the command runs."""
 
-import atexit
-import gc
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -16,6 +13,7 @@ from streamd.cli.compile import compile_kernels
 from streamd.cli.demo import demo
 from streamd.cli.diagnose import diagnose
 from streamd.cli.init import init
+from streamd.cli.process import tune_process
 from streamd.cli.replay import replay
 from streamd.cli.run import run
 from streamd.cli.schema import schema
@@ -57,10 +55,7 @@ def _streamd(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, and exit. Typer ends a broken pipe and Ctrl-C quietly."""
-    # The matrices are small: more threads would spin, and make results depend on the machine.
-    for library in ("OPENBLAS", "MKL", "OMP"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
-    atexit.register(gc.freeze)  # or exiting would spend a fifth of a second collecting numba's objects
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may have no way to spell a key
     try:
@@ -68,8 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except StreamdError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
-    except (RuntimeError, SystemError) as error:  # how DuckDB and numba pass on a Ctrl-C
-        if str(error) != "Query interrupted" and not isinstance(error.__cause__, KeyboardInterrupt):
+    except SystemError as error:  # how numba passes on a Ctrl-C
+        if not isinstance(error.__cause__, KeyboardInterrupt):
             raise
         sys.exit(130)
     except OSError as error:

@@ -11,6 +11,7 @@ from streamd.daemon.stored import StoredPipeline
 from streamd.engine.task import Task
 from streamd.errors import StreamdError
 from streamd.log.connect import open_log
+from streamd.log.kafka.topics import topic_settings
 from streamd.log.protocol import Log, TopicSpec
 from streamd.log.registry import Registry
 from streamd.offline.memory import capacity
@@ -87,12 +88,8 @@ class Checkup:
             return
         print("\nstreamd will create these topics. If it may not, ask for them:")
         for spec in missing:
-            durable = (
-                ", cleanup.policy=delete, retention.ms=-1, retention.bytes=-1, segment.ms=600000"
-                if spec.durable
-                else ""
-            )
-            print(f"  {spec.name}: {spec.partitions} partition{'s' * (spec.partitions > 1)}{durable}")
+            settings = "".join(f", {name}={value}" for name, value in topic_settings(spec).items())
+            print(f"  {spec.name}: {spec.partitions} partition{'s' * (spec.partitions > 1)}{settings}")
         print("Where the cluster has ACLs, ask for:")
         inputs = {source.topic for settings in self._config.pipelines.values() for source in settings.inputs().values()}
         for topic in sorted(inputs):

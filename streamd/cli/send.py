@@ -45,8 +45,8 @@ def send(
             raise
         finally:
             loop.run(stack.aclose())
-    if rows.layout and rows.layout.titles:
-        print(f"the table in {rows.name} starts on line {rows.layout.titles + 1}", file=sys.stderr)
+    for note in rows.notes:
+        print(note, file=sys.stderr)
     for group in sender.rejects.groups():
         print(f"not sent: {group}", file=sys.stderr)
     if not sender.sent:

@@ -1,10 +1,7 @@
 """Wires a config into a running daemon, for `run` and `demo`."""
 
 import asyncio
-import ctypes
-import gc
 import logging
-import platform
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -23,15 +20,12 @@ from streamd.web.server import create_app, listen, serving
 
 logger = structlog.get_logger()
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
 Companion = Callable[[Daemon, str], Coroutine[Any, Any, None]]
 """Runs beside the daemon, given its URL. The daemon stops when it ends."""
 
 
 def serve_until_signalled(config: Config, companion: Companion | None = None, level: int = logging.INFO) -> None:
     _configure_logs(level)
-    tune_process()
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
@@ -40,15 +34,6 @@ def serve_until_signalled(config: Config, companion: Companion | None = None, le
         await serve(config, stop, companion)
 
     uvloop.run(until_signalled())
-
-
-def tune_process() -> None:
-    gc.set_threshold(50_000, 20, 100)  # a batch makes thousands of objects that hold no cycles
-    if platform.libc_ver()[0] == "glibc":
-        # By default, each batch's buffers go back to the kernel, and the next batch faults them in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 async def serve(config: Config, stop: asyncio.Event, companion: Companion | None = None) -> None:

@@ -110,7 +110,7 @@ class PipelineSettings(Settings, ABC):
     time: Path | None = None
     """The field with the event's time. By default, the record's timestamp."""
     time_format: str | None = None
-    """A strftime pattern, for dates that are ambiguous without one."""
+    """For times that are ambiguous without it: a strptime pattern, `spreadsheet` or `seconds`."""
     start: Literal["earliest", "latest"] = "earliest"
     """Where in the topic a new pipeline starts."""
     keep: Paths = ()

@@ -17,6 +17,7 @@ from streamd.events.paths import Root, Steps, parse_path
 from streamd.events.rows import Places, Rows
 from streamd.events.schema import Schema
 from streamd.events.texts import Texts, present
+from streamd.events.times import COUNTED_FORMATS
 from streamd.events.where import Test, parse_condition
 from streamd.learn.compiled import Flags, Floats
 
@@ -147,7 +148,7 @@ def _filter(tests: dict[str, Test], fields: Fields, places: Places) -> tuple[Fie
 
 
 def _check_time_format(schema: Schema) -> None:
-    if not (pattern := schema.time_format):
+    if not (pattern := schema.time_format) or pattern in COUNTED_FORMATS:
         return
     try:
         if "%" not in pattern:

@@ -31,6 +31,9 @@ _UNIT_ENDS = np.array([1e11, 1e14, 1e17, 1e20])
 _TO_MICROSECONDS = np.array([1e6, 1e3, 1.0, 1e-3, math.inf])
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
+COUNTED_FORMATS = {"seconds": (1000, 0), "spreadsheet": (86_400_000, 25_569)}
+"""The `time_format`s that are no pattern: the milliseconds in their unit, and their count at the start of 1970."""
+
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:size]: place for place, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _CLOCK = (
@@ -58,6 +61,8 @@ def instant(value: Any, pattern: str | None = None) -> float:
     if count is None or math.isnan(count):
         return math.nan
     try:
+        if pattern in COUNTED_FORMATS:
+            return float(_from_named_counts(np.array([count]), pattern)[0])
         if pattern:
             return _milliseconds(datetime.strptime((spell(value) or "").strip(), pattern))
         if math.isfinite(count) and not isinstance(value, bool):
@@ -80,6 +85,8 @@ def read_times(column: Column, pattern: str | None) -> Floats:
         return _from_timestamps(column)
     elif (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)) and not pattern:
         return _from_counts(read_numbers(column))
+    if pattern in COUNTED_FORMATS:
+        return _from_named_counts(read_numbers(column), pattern)
     if is_text(column):
         return each_distinct(column, rule, np.float64) if pattern else _from_texts(column)
     return np.fromiter(map(rule, as_list(column)), np.float64, len(column))
@@ -114,6 +121,12 @@ def _from_counts(counts: Floats) -> Floats:
     )
     times[times < _FIRST] = NOT_A_TIME
     return times
+
+
+def _from_named_counts(counts: Floats, name: str) -> Floats:
+    unit, epoch = COUNTED_FORMATS[name]
+    times = np.rint((counts.clip(-1e20, 1e20) - epoch) * unit)
+    return np.where((times < _FIRST) | (times > _LAST), NOT_A_TIME, times)
 
 
 def _from_timestamps(column: pa.Array) -> Floats:

@@ -5,10 +5,9 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
-import httpx
 import msgspec
 from pydantic import HttpUrl, SecretStr, model_validator
 
@@ -19,6 +18,9 @@ from streamd.events.formats.framing import Registered, Schemas, SchemasNeededErr
 from streamd.events.samples import sample_events, sample_format
 from streamd.events.schema import Format
 from streamd.settings import Settings
+
+if TYPE_CHECKING:  # slow to import, and every command loads this module for its settings
+    import httpx
 
 Result = TypeVar("Result")
 
@@ -147,6 +149,8 @@ class Registry:
 
     async def _get(self, path: str, query: dict[str, str] | None = None) -> _Answer | None:
         """None only if the registry itself says that there is no such thing: a proxy's 404 must reject nothing."""
+        import httpx
+
         assert self._settings
         self._client = self._client or _connect(self._settings)
         registry = f"the Schema Registry at {self._settings.url}"
@@ -170,7 +174,9 @@ class Registry:
         raise UnavailableError(f"{registry} gave no schema (HTTP {status}); if this lasts, check `schema_registry.url`")
 
 
-def _connect(settings: RegistrySettings) -> httpx.AsyncClient:
+def _connect(settings: RegistrySettings) -> "httpx.AsyncClient":
+    import httpx
+
     try:
         context = ssl.create_default_context(cafile=settings.ssl_ca_location)
         if settings.ssl_certificate_location:

@@ -36,10 +36,8 @@ def replay_files(replay: Replay, paths: Mapping[str, str], key: str | None = Non
         opened = {name: open_input(stack, settings, name, path, key) for name, path in paths.items()}
         for name, (file, _) in opened.items():
             replay.rejects[name] = RejectTally(file.unit)
-            if file.layout and file.layout.titles:
-                replay.notes.append(f"the table in {file.name} starts on line {file.layout.titles + 1}")
-        file, decoder = opened.pop(EVENTS)
-        others = [_Other(replay, name, *opened[name]) for name in opened]
+        file, decoder = opened[EVENTS]
+        others = [_Other(replay, name, *opened[name]) for name in opened if name != EVENTS]
         for chunk in file.chunks():
             if not replay.rows:
                 sample = (
@@ -56,6 +54,7 @@ def replay_files(replay: Replay, paths: Mapping[str, str], key: str | None = Non
             yield file.share_read
         for other in others:
             other.learn_before(_NEVER)
+    replay.notes += [note for read, _ in opened.values() for note in read.notes]
     replay.check_learned(file.name)
 
 

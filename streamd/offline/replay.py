@@ -23,7 +23,6 @@ Observer = Callable[[Batch | None, Step], None]
 """Sees every step, with its batch if that was of the main input."""
 
 FIRST_INCIDENTS = 1000
-_SPREADSHEET_DAYS = range(25_569, 73_051)  # 1970 to 2099
 
 
 class Replay:
@@ -89,10 +88,6 @@ class Replay:
         rejects = [{"input": name} | asdict(group) for name, tally in self.rejects.items() for group in tally.groups()]
         summary = {"pipeline": self.task.pipeline, "kind": self.task.settings.kind, "rows": self.rows}
         notes = [*self.notes, *(f"in every event, {message}" for message in self._absent().values())]
-        if self._times and all(time // 1000 in _SPREADSHEET_DAYS for time in self._times):
-            notes.append(
-                f"`{self._schema.time}` was read as seconds; if it is a spreadsheet's dates, export it as dates"
-            )
         more = {
             "time_span": self._times or None,
             "first_incidents": list(self._incidents.values()),

@@ -133,13 +133,6 @@ def test_a_replay_that_cannot_learn_names_the_cause(streamd, configure, metrics,
     assert message in ran.err
 
 
-def test_times_that_may_be_a_spreadsheets_days_are_noted(streamd):
-    write("m.csv", "ts,host,cpu,mem", [(46266.25, "a", 1, 2), (46267.5, "a", 1, 2)])
-    _, summary = replay(HOSTS, "m.csv")
-    assert summary["time_span"] == [46_266_250, 46_267_500]
-    assert "export it as dates" in summary["notes"][0]
-
-
 def test_a_field_that_no_event_has_is_noted(streamd):
     write_json("m.jsonl", [{"cpu": 1, "memory": 2}])
     _, summary = replay({"kind": "anomaly", "features": ["cpu", "memroy"]}, "m.jsonl")

@@ -20,7 +20,7 @@ from streamd.learn.compiled import Flags, Ints
 # Which cells become JSON numbers and booleans. Ids such as 007, 12e45 and those too long for a float stay text.
 _EXACT = r"true|false|0|-?[1-9]\d{0,14}"
 _MEASURED = _EXACT + r"|-?(0|[1-9]\d{0,14})(\.\d+([eE][-+]?\d\d?)?|[eE][-+]\d\d?)"
-_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Chunk:
             for values in (events.kept, events.raw):
                 for path in values:
                     cells = _typed(pa.array(values[path], pa.string()), bool(columns_for([path]) & exact))
-                    values[path] = msgspec.json.decode(_encode(cells))
+                    values[path] = msgspec.json.decode(encode(cells))
         return batch
 
     def records(self, exact: Collection[str] = ()) -> list[bytes]:
@@ -63,8 +63,8 @@ class Chunk:
             )
         ]
         if any(not name.isprintable() or set(name) & set('"\\') for name in names.values()):  # no struct takes these
-            return [_encode(dict(zip(names.values(), row, strict=True))) for row in zip(*columns, strict=True)]
-        return list(map(_encode, map(msgspec.defstruct("Row", list(names), rename=names, gc=False), *columns)))
+            return [encode(dict(zip(names.values(), row, strict=True))) for row in zip(*columns, strict=True)]
+        return list(map(encode, map(msgspec.defstruct("Row", list(names), rename=names, gc=False), *columns)))
 
 
 def _bare(cells: pa.Array, exact: bool) -> Flags:

@@ -21,6 +21,14 @@ def text_paths(schema: Schema) -> tuple[str, ...]:
     return (*schema.key, *schema.ids, *schema.labels, *schema.prose, *schema.where)
 
 
+def number_columns(schemas: Sequence[Schema]) -> set[str]:
+    """The columns that are read as numbers, and as nothing else."""
+    numbers = columns_for(path for schema in schemas for path in schema.numbers)
+    for schema in schemas:
+        numbers -= columns_for([*filter(None, [schema.time]), *text_paths(schema), *schema.keep, *schema.raw])
+    return numbers
+
+
 def columns_for(paths: Iterable[str]) -> set[str]:
     """The names of the columns in which these paths may start."""
     names = set()

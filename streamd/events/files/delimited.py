@@ -1,59 +1,68 @@
 """CSV and TSV, a block at a time.
 
-DuckDB parses the cells. It tells no row's line, and one unclosed quote makes it swallow the rows that follow, so each
-row is framed here first and given its line as an extra cell. Any line that does not come back is a reject.
+Arrow parses the cells. It tells no row's line, and one unclosed quote makes it swallow the rows that follow, so the
+rows are framed here first, and it is given only those that it will give back.
 """
 
-import glob
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from streamd.events.batch import Reject
 from streamd.events.files.chunk import Chunk
 from streamd.events.files.layout import Layout, NumberStyle
-from streamd.events.files.source import MAX_LINE_BYTES, Block
-from streamd.learn.compiled import Ints
+from streamd.events.files.source import Block
+from streamd.learn.compiled import Array, Flags, Ints
 
 MAX_QUOTED_BYTES = 1 << 20
 """A quote that stays open for longer is taken to be unclosed."""
 _TOTALS = re.compile(rb'[\s",;|]*(grand )?totals?:?"?[,;|\t]', re.IGNORECASE)
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
 
 
 class Delimited:
-    def __init__(self, layout: Layout, database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
-        self._layout, self._database, self._scratch = layout, database, scratch
+    def __init__(self, layout: Layout, places: Mapping[str, int], numbers: Collection[str]) -> None:
+        """Reads the columns at `places`. Those in `numbers` are wanted as nothing else, so need not come as text."""
+        self._layout, self._places = layout, places
+        self._floats = {place for name, place in places.items() if name in numbers} - layout.styles.keys()
         self._delimiter = layout.delimiter.encode()
-        mark = f"\\x{ord(layout.delimiter):02x}"
-        cell = f'(?: *"[^"]*(?:""[^"]*)*" *| *(?:[^{mark}"\\n ][^{mark}\\n]*)?)'
+        self._mark = mark = f"\\x{ord(layout.delimiter):02x}"
+        cell = f'(?: *{_QUOTED} *| *(?:[^{mark}"\\n ][^{mark}\\n]*)?)'
         self._row = f"{cell}(?:{mark}{cell})*\\n"
-        self._open_row = re.compile(f'(?:{cell}{mark})* *"[^"]*(?:""[^"]*)*\\Z'.encode())
-        self._blank = f'^(?:[{mark}\\s]|"")*$'
+        self._open_row = re.compile(f"(?:{cell}{mark})* *{_QUOTED[:-1]}\\Z".encode())
 
-    def chunks(self, blocks: Iterable[Block], places: Mapping[str, int]) -> Iterator[Chunk]:
-        """The columns at `places`, as text with nulls for empty cells."""
+    def chunks(self, blocks: Iterable[Block]) -> Iterator[Chunk]:
         held = b""
         for block in blocks:
             data = held + block.data
-            bounds = np.flatnonzero(np.frombuffer(b"\n" + data, np.uint8) == ord("\n"))
+            bounds = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
             lines = np.arange(len(bounds) - 1) + block.line - held.count(b"\n")
             first = min(len(lines), int(lines.searchsorted(self._layout.first_row)))
             bounds, lines, faults = self._frame(data, bounds[first:], lines[first:], block.last)
             held, rows = data[bounds[-1] :], _cut(data, bounds)
-            wanted = ~np.array(pc.match_substring_regex(rows, self._blank), np.bool_)
+            wanted = self._filled(rows, np.frombuffer(data, np.uint8)[bounds[:-1]])
             if block.last and wanted.any() and _TOTALS.match(rows[(end := np.flatnonzero(wanted)[-1])].as_py()):
                 faults[int(lines[end])] = "this is a row of totals"
+            faults |= dict.fromkeys(lines[_not_text(rows)].tolist(), "a byte is not text; save the file as UTF-8")
             if faults:
                 wanted &= ~np.isin(lines, list(faults))
             if not wanted.all():
                 rows, lines = rows.filter(wanted), lines[wanted]
+            if b'"' in data and (b' "' in data or b'" ' in data):  # to Arrow, a quote after a space is a letter
+                rows = pc.replace_substring_regex(rows, f"(^|{self._mark}) *({_QUOTED}) *", r"\1\2")
             if len(lines) or faults:
-                yield self._parse(rows, lines, faults, places, padded=b" " in data)
+                yield self._chunk(rows, lines, faults, padded=b" " in data)
+
+    def _filled(self, rows: pa.Array, initials: Array) -> Flags:
+        filled = np.isin(initials, list(self._delimiter + b' \t\n\f"'), invert=True)
+        if not filled.all():
+            filled[~filled] = ~np.array(pc.match_substring_regex(rows.filter(~filled), f'^(?:[{self._mark}\\s]|"")*$'))
+        return filled
 
     def _frame(self, data: bytes, bounds: Ints, lines: Ints, last: bool) -> tuple[Ints, Ints, dict[int, str]]:
         """Join the lines that a quoted cell spans. A row that the next block may complete is left off the end."""
@@ -81,39 +90,56 @@ class Delimited:
         marks = len(self._layout.names) - 1
         return marks > 0 and all(line.count(self._delimiter) == marks for line in text.splitlines())
 
-    def _parse(
-        self, rows: pa.Array, lines: Ints, faults: dict[int, str], places: Mapping[str, int], padded: bool
-    ) -> Chunk:
-        numbered = pc.binary_join_element_wise(pa.array(lines).cast("string").view("binary"), rows, self._delimiter)
-        self._scratch.unlink(missing_ok=True)  # rewriting a file in place makes ext4 flush it to disk
-        self._scratch.write_bytes(numbered.buffers()[2][: numbered.total_values_length])
-        types = ", ".join(f"c{place}: 'varchar'" for place in range(len(self._layout.names)))
-        table = self._database.sql(
-            f"""select {", ".join(["line", *(f"c{place}" for place in places.values())])}
-            from read_csv($path, delim = $delimiter, columns = {{line: 'bigint', {types}}}, quote = '"', escape = '"',
-                new_line = '\\n', header = false, auto_detect = false, ignore_errors = true, compression = 'none',
-                max_line_size = $size, buffer_size = $size)""",
-            params={
-                "path": glob.escape(str(self._scratch)),
-                "delimiter": self._layout.delimiter,
-                "size": min(numbered.total_values_length + 4096, 2 * MAX_LINE_BYTES),
-            },
-        ).to_arrow_table()
-        parsed = np.array(table["line"], np.int64)
-        for at in np.flatnonzero(~np.isin(lines, parsed)).tolist() if len(parsed) < len(lines) else ():
-            faults[int(lines[at])] = self._fault(rows[at].as_py())
+    def _chunk(self, rows: pa.Array, lines: Ints, faults: dict[int, str], padded: bool) -> Chunk:
+        try:
+            table = self._parse(rows, self._floats)
+        except pa.ArrowInvalid:  # a row of another width, or a word among numbers
+            rows, lines = self._of_full_width(rows, lines, faults)
+            table = self._parse(rows, ())
         columns = {
-            name: _tidy(table[n].combine_chunks(), padded, self._layout.styles.get(place))
-            for n, (name, place) in enumerate(places.items(), 1)
+            name: _tidy(column.combine_chunks(), padded, self._layout.styles.get(place))
+            for (name, place), column in zip(self._places.items(), table.columns, strict=True)
         }
         rejects = [Reject(0, line, 0, fault) for line, fault in sorted(faults.items())]
-        return Chunk(parsed, pa.table(columns), rejects, untyped=True)
+        return Chunk(lines, pa.table(columns), rejects, untyped=True)
 
-    def _fault(self, row: bytes) -> str:
-        cells, width = re.sub(rb'"[^"]*"', b"", row).count(self._delimiter) + 1, len(self._layout.names)
-        if cells != width:
-            return f"the row has {'fewer' if cells < width else 'more'} cells than the table's {width}"
-        return "the row has a misplaced quote, or text that is not in the file's encoding; save the file as UTF-8"
+    def _parse(self, rows: pa.Array, floats: Collection[int]) -> pa.Table:
+        """Empty cells are null."""
+        types = {str(place): pa.float64() if place in floats else pa.string() for place in self._places.values()}
+        if not len(rows):
+            return pa.schema(types).empty_table()
+        start, end = np.frombuffer(rows.buffers()[1], np.int32)[[0, len(rows)]].tolist()
+        names = list(map(str, range(len(self._layout.names))))
+        return csv.read_csv(
+            pa.BufferReader(rows.buffers()[2][start:end]),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=end - start + 1),
+            csv.ParseOptions(delimiter=self._layout.delimiter, newlines_in_values=True, ignore_empty_lines=False),
+            csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+
+    def _of_full_width(self, rows: pa.Array, lines: Ints, faults: dict[int, str]) -> tuple[pa.Array, Ints]:
+        """The rows with a cell for each column, less a trailing delimiter. The others are added to `faults`."""
+        bare, width = pc.replace_substring_regex(rows, f"(^|{self._mark}){_QUOTED}", r"\1"), len(self._layout.names)
+        extra = np.array(pc.count_substring(bare, self._layout.delimiter)) + 1 - width
+        trailing = (extra == 1) & np.array(pc.ends_with(rows, f"{self._layout.delimiter}\n"))
+        if trailing.any():
+            rows, extra = pc.if_else(trailing, pc.binary_replace_slice(rows, -2, -1, ""), rows), extra - trailing
+        for wrong, how in ((extra < 0, "fewer"), (extra > 0, "more")):
+            faults |= dict.fromkeys(lines[wrong].tolist(), f"the row has {how} cells than the table's {width}")
+        return rows.filter(extra == 0), lines[extra == 0]
+
+
+def _not_text(rows: pa.Array) -> list[int]:
+    with suppress(pa.ArrowInvalid):
+        rows.cast(pa.string())
+        return []
+    return [at for at, row in enumerate(rows.to_pylist()) if row.decode(errors="ignore").encode() != row]
 
 
 def _cut(data: bytes, bounds: Ints) -> pa.Array:
@@ -122,7 +148,7 @@ def _cut(data: bytes, bounds: Ints) -> pa.Array:
 
 
 def _tidy(cells: pa.Array, padded: bool, style: NumberStyle | None) -> pa.Array:
-    if padded:
+    if padded and cells.type == pa.string():
         cells = pc.ascii_trim(cells, " ")
         if pc.any(empty := pc.equal(cells, "")).as_py():
             cells = pc.if_else(empty, None, cells)

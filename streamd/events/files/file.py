@@ -1,26 +1,24 @@
 """Opens a file of any format, which its content tells."""
 
-import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
-from itertools import chain, compress
-from pathlib import Path
+from itertools import chain
 
-import duckdb
-import numpy as np
 import pyarrow as pa
 
 from streamd.errors import StreamdError
+from streamd.events.decoder import Decoder
 from streamd.events.files.chunk import Chunk
-from streamd.events.files.columns import columns_for, paths_in, respell
+from streamd.events.files.columns import columns_for, number_columns, paths_in, respell
+from streamd.events.files.dates import Spelling, find_spelling, redate
 from streamd.events.files.delimited import Delimited
 from streamd.events.files.layout import Layout, find_layout
-from streamd.events.files.source import UNICODE, Block, Source
+from streamd.events.files.records import document_chunks, line_chunks
+from streamd.events.files.source import MAX_LINE_BYTES, UNICODE, Source, as_bytes
 from streamd.events.schema import Schema
 
-_CELLS_PER_CHUNK = 300_000
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -39,17 +37,12 @@ _JSON_DOCUMENT = re.compile(rb'\s*(?:\{[ \t]*\n\s+"|\[\s*\]\s*\Z|\[\s*\{(?!.*\][
 def open_file(name: str, schemas: Sequence[Schema] = ()) -> Iterator["File"]:
     """`-` is standard input. `schemas` tell what will be read from it."""
     with ExitStack() as stack:
-        source = Source(name, stack)
-        try:
-            yield File(source, schemas, stack)
-        except duckdb.Error as error:
-            cause = re.sub(r"""^[\w ]+Error: | (in file|file) ["'].*?["']""", "", str(error).partition("\n")[0])
-            raise StreamdError(f"cannot read {source.name}: {cause}") from None
+        yield File(Source(name, stack), schemas, stack)
 
 
 class File:
     def __init__(self, source: Source, schemas: Sequence[Schema], stack: ExitStack) -> None:
-        self.name, self._source, self._stack = source.name, source, stack
+        self.name, self._source, self._schemas, self._stack = source.name, source, schemas, stack
         self._wanted = columns_for(chain.from_iterable(map(paths_in, schemas)))
         self.columns: list[str] | None = None
         """None where each row is a record with fields of its own."""
@@ -57,81 +50,95 @@ class File:
         """Of CSV and TSV."""
         self.unit = "line"
         """What `Chunk.lines` counts."""
-        self._query: duckdb.DuckDBPyRelation | None = None
-        self._rows_read = self._rows = 0
+        self.notes: list[str] = []
+        """What the user should know of how it was read."""
+        self._share_read: Callable[[], float | None] = lambda: source.share_read
+        self._read: Callable[[Mapping[str, int], set[str]], Iterator[Chunk]]
         for magic, what in _UNREADABLE.items():
             if source.head.startswith(magic):
                 raise StreamdError(f"{self.name} is {what}")
         if source.head.startswith(b"PAR1"):
-            query = self._read("read_parquet($path, hive_partitioning = false)", source.on_disk())
-            self.columns = respell(query.columns, self._wanted, self.name)
-            self._rows = query.shape[0]
+            self._open_parquet()
         else:
-            self._open_text(any(schema.format == "influx" for schema in schemas))
+            self._open_text()
 
     @property
     def share_read(self) -> float | None:
         """None if the size is unknown."""
-        return self._rows_read / self._rows if self._rows else self._source.share_read
+        return self._share_read()
 
     def chunks(self, every_column: bool = False) -> Iterator[Chunk]:
-        """The rows, once. Unless told otherwise, a table has only the columns that the schemas read."""
+        """The rows, once. Unless told otherwise, a table has only what the schemas read, and cannot be sent."""
+        chunks = self._as_written(every_column)
+        if self._source.path:  # a thread that waited on a pipe could not be stopped
+            chunks = _read_ahead(chunks, self._stack.enter_context(ThreadPoolExecutor(1)))
+        timed = {schema.time: schema for schema in self._schemas if schema.time}
+        for path in timed.keys() - {schema.time for schema in self._schemas if schema.time_format}:
+            chunks = self._redated(chunks, path, timed[path])
+        return chunks
+
+    def _open_parquet(self) -> None:
+        from streamd.events.files.parquet import Parquet  # slow to import
+
+        parquet = Parquet(self._source)
+        self.columns, self.unit = respell(parquet.names, self._wanted, self.name), "row"
+        self._read, self._share_read = lambda places, _: parquet.chunks(places), lambda: parquet.share_read
+
+    def _open_text(self) -> None:
+        named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", self.name, re.IGNORECASE)
+        records = named_json or _JSON_LINES.match(self._source.head) or any(s.format == "influx" for s in self._schemas)
+        text = self._source.text(UNICODE if records else (*UNICODE, "cp1252"))
+        head, start = b"", []
+        for piece in text:  # a pipe may give a header alone, which tells too little
+            start.append(piece)
+            head += as_bytes(piece[0])
+            told = (records and head.strip()) or _JSON_LINES.match(head) or b"\n" in head.strip()
+            if told or len(head) > MAX_LINE_BYTES:
+                break
+        pieces = chain(start, text)
+        self._read = lambda *_: line_chunks(self._source.blocks(pieces))
+        if _JSON_DOCUMENT.match(head):
+            self._read, self.unit = lambda *_: document_chunks(pieces, self.name), "row"
+        elif not (records or _JSON_LINES.match(head)) and (layout := find_layout(head.decode(errors="replace"))):
+            self.layout, self.columns = layout, respell(layout.names, self._wanted, self.name)
+            self._read = lambda *columns: Delimited(layout, *columns).chunks(self._source.blocks(pieces))
+            if layout.titles:
+                self.notes.append(f"the table in {self.name} starts on line {layout.titles + 1}")
+
+    def _as_written(self, every_column: bool = False) -> Iterator[Chunk]:
         names = list(enumerate(self.columns or ()))
         places = {name: place for place, name in names if every_column or name in self._wanted}
         places = places or {name: place for place, name in names[:1]}
-        if self.layout:
-            return Delimited(self.layout, self._database, self._source.scratch()).chunks(self._blocks, places)
-        if self._query is not None:
-            return self._queried(self._query, places)
-        return filter(lambda chunk: chunk.rows, map(_lines, self._blocks))
+        return self._read(places, set() if every_column else number_columns(self._schemas))
 
-    def _open_text(self, line_protocol: bool) -> None:
-        named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", self.name, re.IGNORECASE)
-        records = line_protocol or named_json or _JSON_LINES.match(self._source.head)
-        blocks = self._source.blocks(UNICODE if records else (*UNICODE, "cp1252"))
-        head, start = b"", []
-        for block in blocks:  # a pipe may give a header alone, which tells too little
-            start.append(block)
-            head = (head + block.data) if head.strip() else b"\n" * (block.line - 1) + block.data
-            if (records and head.strip()) or _JSON_LINES.match(head) or b"\n" in head.strip():
-                break
-        self._blocks = chain(start, blocks)
-        if _JSON_DOCUMENT.match(head):
-            path = self._source.scratch()
-            with path.open("wb") as copy:
-                copy.writelines(block.data for block in self._blocks)
-            self._read("read_json_objects($path, format = 'auto', hive_partitioning = false)", path)
-        elif not (records or _JSON_LINES.match(head)):
-            self.layout = find_layout(head.decode(errors="replace"))
-            self.columns = respell(self.layout.names, self._wanted, self.name) if self.layout else None
+    def _redated(self, chunks: Iterator[Chunk], path: str, schema: Schema) -> Iterator[Chunk]:
+        if not (first := next(chunks, None)):
+            return
+        chunks = chain([first], chunks)
+        if not (spelling := self._spelling(first, path, schema)):
+            yield from chunks
+            return
+        if not spelling.year_first:
+            raise StreamdError(f"`{path}` in {self.name} holds {spelling.name}; set `time_format` to {spelling.remedy}")
+        self.notes.append(f"`{path}` in {self.name} was read as {spelling.name}; on a topic, set `time_format`")
+        for chunk in chunks:
+            yield redate(chunk, path, spelling.year_first)
 
-    @cached_property
-    def _database(self) -> duckdb.DuckDBPyConnection:
-        settings = {"threads": "1", "autoinstall_known_extensions": "false", "enable_external_file_cache": "false"}
-        database = self._stack.enter_context(duckdb.connect(config={**settings, "temp_directory": ""}))
-        return database.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+    def _spelling(self, first: Chunk, path: str, schema: Schema) -> Spelling | None:
+        decoder = Decoder(Schema(schema.format if schema.format == "debezium" else "json", prose=(path,)))
 
-    def _read(self, function: str, path: Path) -> duckdb.DuckDBPyRelation:
-        # A variable, since a query with parameters is run to its end and held in memory.
-        self._database.execute("set variable path = ?", [glob.escape(str(path))])
-        self._query = self._database.sql(f"from {function}".replace("$path", "getvariable('path')"))
-        self.unit = "row"
-        return self._query
+        def times() -> Iterator[pa.Array]:
+            yield first.batch(decoder).events.texts[path]
+            if self._source.path:  # the day that settles it may come far down
+                with open_file(self._source.path, [decoder.schema]) as again:
+                    yield from (chunk.batch(decoder).events.texts[path] for chunk in again._as_written())
 
-    def _queried(self, query: duckdb.DuckDBPyRelation, places: dict[str, int]) -> Iterator[Chunk]:
-        chosen = query.project(", ".join(f"#{place + 1}" for place in places.values())) if places else query
-        reader = chosen.to_arrow_reader(max(100, _CELLS_PER_CHUNK // max(10, len(places))))
-        try:
-            for rows in reader:
-                numbers = np.arange(len(rows)) + self._rows_read + 1
-                self._rows_read += len(rows)
-                table = pa.table(rows.columns, list(places)) if places else rows[0].cast(pa.binary()).to_pylist()
-                yield Chunk(numbers, table)
-        except (OSError, pa.ArrowException) as error:
-            raise duckdb.IOException(str(error)) from None
+        return find_spelling(times())
 
 
-def _lines(block: Block) -> Chunk:
-    rows = block.data.split(b"\n")
-    filled = list(map(bool, map(bytes.strip, rows)))
-    return Chunk(np.flatnonzero(filled) + block.line, list(compress(rows, filled)))
+def _read_ahead(chunks: Iterator[Chunk], thread: ThreadPoolExecutor) -> Iterator[Chunk]:
+    """Parses each chunk while the one before is used. Arrow and the kernels both release the GIL."""
+    coming = thread.submit(next, chunks, None)
+    while chunk := coming.result():
+        coming = thread.submit(next, chunks, None)
+        yield chunk

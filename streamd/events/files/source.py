@@ -1,4 +1,4 @@
-"""A file or standard input as bytes, unzipped, and as blocks of whole lines."""
+"""A file or standard input: as bytes, unzipped, as text, and as blocks of whole lines."""
 
 import codecs
 import gzip
@@ -8,13 +8,14 @@ import select
 import stat
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple, cast
+from tempfile import TemporaryFile
+from typing import BinaryIO, NamedTuple, cast
 
 import chardet
+import numpy as np
 
 from streamd.errors import StreamdError
 
@@ -46,9 +47,10 @@ class Source:
         status = os.fstat(self._raw.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         """None for a pipe."""
-        zipped = self._raw.peek(2).startswith(b"\x1f\x8b")
-        self._in_place = not zipped and name != "-" and self.size is not None
-        self._stream = gzip.GzipFile(fileobj=self._raw) if zipped else self._raw
+        self.path = name if name != "-" and self.size is not None else None
+        """Where the file can be read again, if it can."""
+        self._stream = gzip.GzipFile(fileobj=self._raw) if self._raw.peek(2).startswith(b"\x1f\x8b") else self._raw
+        self._ended = False
         self.head = self._read()
         """The first bytes."""
 
@@ -56,55 +58,52 @@ class Source:
     def share_read(self) -> float | None:
         return self._raw.tell() / self.size if self.size else None
 
-    def blocks(self, encodings: Sequence[str]) -> Iterator[Block]:
-        """From a pipe, each block is whatever has arrived. The first that is not ASCII tells the encoding."""
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        data, rest, line, encoding = self.head, b"", 1, ""
+    def text(self, encodings: Sequence[str]) -> Iterator[tuple[str, bool]]:
+        """Pieces with plain line feeds, and whether each is the last. From a pipe, a piece is what has arrived."""
+        data = self.head
+        found = chardet.detect(data, max_bytes=BLOCK_BYTES, include_encodings=encodings, no_match_encoding="utf-8")
+        encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")  # an accent may yet come
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("surrogateescape"), True)
         while True:
-            if not encoding or (encoding == "ascii" and not data.isascii()):
-                found = chardet.detect(
-                    data, max_bytes=BLOCK_BYTES, include_encodings=encodings, no_match_encoding="utf-8"
-                )
-                encoding = found["encoding"] or "utf-8"
-                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-            last = not data or (self.size is not None and len(data) < BLOCK_BYTES)
             try:
-                text = rest + newlines.decode(decoder.decode(data, last), last).encode(errors="surrogateescape")
+                yield decoder.decode(data, self._ended), self._ended
             except UnicodeError:
-                raise StreamdError(f"{self.name} is damaged after line {line - 1:,}: it is not {encoding}") from None
-            if last and text and not text.endswith(b"\n"):
-                text += b"\n"
-            end = text.rfind(b"\n") + 1
-            if end or last:
-                yield Block(text[:end], line, last)
-            if last:
+                raise StreamdError(f"{self.name} is damaged: not all of it is {encoding}") from None
+            if self._ended:
                 return
-            rest, line = text[end:], line + text.count(b"\n")
-            if len(rest) > MAX_LINE_BYTES:
-                raise StreamdError(f"line {line:,} of {self.name} is longer than {MAX_LINE_BYTES >> 20} MiB")
             data = self._read()
 
-    def on_disk(self) -> Path:
-        """The bytes in a plain file, for a reader that must seek."""
-        if self._in_place:
-            return self._path.resolve()
-        path = self.scratch()
-        with path.open("wb") as copy:
-            copy.write(self.head)
-            copy.writelines(iter(self._read, b""))
-        return path
+    def blocks(self, pieces: Iterable[tuple[str, bool]]) -> Iterator[Block]:
+        rest, line = b"", 1
+        for piece, last in pieces:
+            data = rest + as_bytes(piece)
+            if last and data and not data.endswith(b"\n"):
+                data += b"\n"
+            end = data.rfind(b"\n") + 1
+            if end or last:
+                yield Block(data[:end], line, last)
+            rest, line = data[end:], line + int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+            if len(rest) > MAX_LINE_BYTES:
+                raise StreamdError(f"line {line:,} of {self.name} is longer than {MAX_LINE_BYTES >> 20} MiB")
 
-    def scratch(self) -> Path:
-        """A private path that is deleted on closing."""
-        return Path(self._stack.enter_context(TemporaryDirectory(prefix="streamd-")), "rows")
+    def seekable(self) -> BinaryIO:
+        """All the bytes, for a reader that must seek."""
+        if self.path and self._stream is self._raw:
+            return self._raw
+        copy = self._stack.enter_context(TemporaryFile())  # noqa: SIM115
+        copy.write(self.head)
+        copy.writelines(iter(self._read, b""))
+        return copy
 
     def _read(self) -> bytes:
         try:
             if self.size is None and self._stream is self._raw:
-                return self._arrived()
-            return self._stream.read(BLOCK_BYTES)
+                self._ended = not (data := self._arrived())
+            else:
+                data, self._ended = self._stream.read(BLOCK_BYTES), not self._stream.peek(1)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise StreamdError(f"{self.name} is damaged or cut short: {error}") from None
+        return data
 
     def _arrived(self) -> bytes:
         """What a pipe gives until its writer pauses. It holds little at once, and small blocks are slow."""
@@ -114,3 +113,7 @@ class Source:
         ):
             parts.append(self._raw.read1(_PIPE_BYTES))
         return b"".join(parts)
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

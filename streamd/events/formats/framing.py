@@ -94,7 +94,9 @@ class FramedReader(Reader):
 
     def read(self, value: bytes) -> list[Any]:
         if not is_framed(value):
-            raise BadRecordError("lacks Schema Registry framing: a zero byte, then a schema's id")
+            raise BadRecordError(
+                "lacks Schema Registry framing: a zero byte, then a schema's id (which is not read from a header)"
+            )
         parsed = self._schemas.parse(value)
         return parsed if isinstance(parsed, list) else [parsed]
 

@@ -131,10 +131,19 @@ def test_a_row_of_totals_is_not_learned(write):
     assert read(write("host,cpu\ntotal,1\nb,2\n"))[2] == ("total", 1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_far_down(write, monkeypatch, encoding):
+@pytest.mark.parametrize("plain_rows", [0, 30])
+def test_utf8_may_start_far_down_and_be_cut_by_any_block(write, monkeypatch, plain_rows):
+    path = write("host,cpu\n" + "a,1\n" * plain_rows + "ré,2\n" * 30)
+    for block_bytes in range(64, 70):
+        monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+        assert list(read(path).values())[plain_rows:] == [("ré", 2)] * 30
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_may_be_longer_than_a_line_may(write, monkeypatch, indent):
     monkeypatch.setattr(source, "BLOCK_BYTES", 64)
-    assert read(write(("host,cpu\n" + "a,1\n" * 30 + "ré,2\n").encode(encoding)))[32] == ("ré", 2)
+    monkeypatch.setattr(source, "MAX_LINE_BYTES", 100)
+    assert read(write(json.dumps(JSON_ROWS * 50, indent=indent))) == dict(enumerate(ROWS * 50, 1))
 
 
 def test_a_byte_of_another_encoding_costs_one_row(write, monkeypatch):

@@ -1,0 +1,43 @@
+"""Files in which each row is a record with fields of its own: one on each line, or the values of a JSON document."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import compress
+
+import numpy as np
+
+from streamd.errors import StreamdError
+from streamd.events.files.chunk import Chunk
+from streamd.events.files.source import MAX_LINE_BYTES, Block, as_bytes
+
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_find_end = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+
+
+def line_chunks(blocks: Iterable[Block]) -> Iterator[Chunk]:
+    for block in blocks:
+        rows = block.data.split(b"\n")
+        if any(filled := list(map(bool, map(bytes.strip, rows)))):
+            yield Chunk(np.flatnonzero(filled) + block.line, list(compress(rows, filled)))
+
+
+def document_chunks(pieces: Iterable[tuple[str, bool]], name: str) -> Iterator[Chunk]:
+    """The elements of an array, or objects that are each spread over lines."""
+    text, count = "", 0
+    for piece, last in pieces:
+        text, rows, at = text + piece, [], 0
+        while (at := _BETWEEN.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            try:
+                _, end = _find_end(text, at)
+            except (ValueError, RecursionError):  # the next piece may complete it
+                break
+            rows.append(as_bytes(text[at:end]))
+            at = end
+        if rows:
+            yield Chunk(np.arange(len(rows)) + count + 1, rows)
+        text, count = text[at:], count + len(rows)
+        if len(text) > (0 if last else MAX_LINE_BYTES):
+            raise StreamdError(
+                f"cannot read {name}: row {count + 1:,} is not valid JSON, or is over {MAX_LINE_BYTES >> 20} MiB"
+            )
