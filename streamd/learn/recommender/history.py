@@ -112,10 +112,14 @@ def position(entries: Ints, entry: int) -> int:
 
 @inlined
 def merge(old: int, new: int) -> int:
-    """The entry after a user returns to an item: a rating or a dislike overrules the past, and hiding lasts."""
+    """The entry after a user returns to an item: a rating or a dislike overrules the past, and hiding lasts.
+
+    Only a rating overrules a dislike that was a rating or hid the item. Another look at it is no change of mind.
+    """
     if not math.isnan(rating_of(new)):
         return new | old & 1
-    pull = max(pull_of(old), pull_of(new)) if pull_of(new) else 0
+    settled = not pull_of(old) and (is_hidden(old) or not math.isnan(rating_of(old)))
+    pull = max(pull_of(old), pull_of(new)) if pull_of(new) and not settled else 0
     return old & ~(STRONGEST << 1) | pull << 1 | new & 1
 
 

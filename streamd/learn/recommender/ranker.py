@@ -180,9 +180,9 @@ def _learn(
         newcomer[n], replaced[n] = len(past) == 0, math.nan
         if at >= 0:
             replaced[n] = history.rating_of(past[at])
-            if is_hidden(past[at]) and pull <= pull_of(past[at]):
-                pull = 0  # the item was not on offer, so repeating it teaches nothing
             entry = history.merge(past[at], entry)
+            if not pull_of(entry) or (is_hidden(past[at]) and pull <= pull_of(past[at])):
+                pull = 0  # the item is still disliked, or was not on offer, so repeating it teaches nothing
 
         strength = np.float32(pull / history.STRONGEST)
         if not counts[item, SQUARES]:

@@ -1,15 +1,19 @@
 """What every predictor of ratings has in common."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamd.learn.compiled import Flags, Floats, Ints
+from streamd.learn.compiled import Flags, Floats, Ints, inlined
 from streamd.learn.recommender.rows import Singles, Table, cover
-from streamd.learn.recommender.scale import COUNT, MEAN, RatingScale
+from streamd.learn.recommender.scale import COUNT, MEAN, RatingScale, clip
 from streamd.learn.state import Stateful
+
+RATED, ITEM_MEAN = range(2)
+"""Columns: every row starts with how many ratings it has, and an item's goes on with their mean."""
 
 
 class Ratings(NamedTuple):
@@ -29,7 +33,7 @@ class Ratings(NamedTuple):
 
 
 class RatingModel(Stateful, ABC):
-    """A row of numbers per user and per item. A row's first number counts its ratings, and its last are its factors."""
+    """A row of numbers per user and per item, which ends with its factors."""
 
     saved: ClassVar[tuple[str, ...]] = ("users", "items", "scale", "seed")
 
@@ -87,3 +91,18 @@ class RatingModel(Stateful, ABC):
                 f"expected a row of features for each of {len(user_rows)} items, and got {described.shape}"
             )
         return user_rows, item_rows, described
+
+
+@inlined
+def tally(
+    users: Singles, items: Singles, moments: Floats, bounds: Floats, u: int, i: int, rating: float, replaced: float
+) -> None:
+    """Count a rating, and put it in the item's mean, in place of the earlier one `replaced` unless that is NaN."""
+    # The mean is clipped too: it may hold an absurd rating that came before the scale was known.
+    old = mean = clip(moments, bounds, items[i, ITEM_MEAN]) if items[i, RATED] else 0.0
+    if math.isnan(replaced) or not items[i, RATED]:
+        users[u, RATED] += 1
+        items[i, RATED] += 1
+    else:
+        old = clip(moments, bounds, replaced)
+    items[i, ITEM_MEAN] = mean + (clip(moments, bounds, rating) - old) / items[i, RATED]

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from streamd.learn.compiled import Floats, Ints, compiled, inlined
-from streamd.learn.recommender.ratings import RatingModel, Ratings
+from streamd.learn.recommender.ratings import ITEM_MEAN, RATED, RatingModel, Ratings, tally
 from streamd.learn.recommender.rows import Singles, Table, scatter
 from streamd.learn.recommender.scale import COUNT, MEAN, clip, graded, observe, tame
 
-_COUNT, _ITEM_MEAN = range(2)
 USER_COLUMNS, ITEM_COLUMNS = 1, 2
 START_SPREAD = 0.1
 
@@ -66,7 +65,7 @@ def _factor(items: Singles, features: Floats, i: int, n: int, k: int) -> float:
 
 @compiled
 def _estimate(users: Singles, items: Singles, moments: Floats, features: Floats, u: int, i: int, n: int) -> float:
-    estimate: float = items[i, _ITEM_MEAN] if i >= 0 and items[i, _COUNT] else moments[MEAN]
+    estimate: float = items[i, ITEM_MEAN] if i >= 0 and items[i, RATED] else moments[MEAN]
     for k in range(users.shape[1] - USER_COLUMNS if u >= 0 else 0):
         estimate += users[u, USER_COLUMNS + k] * _factor(items, features, i, n, k)
     return estimate if moments[COUNT] else math.nan
@@ -109,16 +108,11 @@ def _learn(
 
         observe(moments, bounds, ratings.values[n], replaced)
         rating = tame(moments, bounds, ratings.values[n])
-        if learns_items and not users[u, _COUNT]:
+        if learns_items and not users[u, RATED]:
             scatter(users, u, USER_COLUMNS, START_SPREAD, seed)
-        if learns_items and not items[i, _COUNT]:
+        if learns_items and not items[i, RATED]:
             scatter(items, i, ITEM_COLUMNS, START_SPREAD, seed)
-        if math.isnan(replaced) or not items[i, _COUNT]:
-            users[u, _COUNT] += 1
-            items[i, _COUNT] += 1
-            items[i, _ITEM_MEAN] += (rating - items[i, _ITEM_MEAN]) / items[i, _COUNT]
-        else:
-            items[i, _ITEM_MEAN] += (rating - tame(moments, bounds, replaced)) / items[i, _COUNT]
+        tally(users, items, moments, bounds, u, i, rating, replaced)
 
         error, curvature = _estimate(users, items, moments, features, u, i, n) - rating, 0.0
         for k in range(users.shape[1] - USER_COLUMNS):

@@ -12,7 +12,8 @@ from streamd.learn.recommender.content import MOST_CATEGORIES
 from streamd.pipelines.recommender.settings import CatalogueSettings
 from streamd.pipelines.recommender.store import Store
 
-_NO = frozenset({"false", "no", "0", ""})
+_NO = frozenset({"", "false", "f", "no", "n", "outofstock", "soldout", "discontinued", "unavailable"})
+"""In lower case, and with letters only."""
 
 
 def category_hash(name: str) -> int:
@@ -51,5 +52,8 @@ def _names(value: Any) -> list[str]:
 
 def _is_available(value: Any) -> bool:
     if isinstance(value, str):
-        return value.strip().lower() not in _NO
+        try:
+            value = float(value)
+        except ValueError:
+            return "".join(filter(str.isalpha, value.lower())) not in _NO
     return value > 0 if isinstance(value, int | float) else True

@@ -14,7 +14,7 @@ from streamd.learn.recommender.textbook import CollaborativeFilter, ContentFilte
 from streamd.learn.state import Stateful
 from streamd.pipelines.recommender.settings import RecommenderSettings
 
-ITEM_SHARE, USER_SHARE, HISTORY_SHARE, FOLLOWER_SHARE = 0.456, 0.29, 0.23, 0.024
+ITEM_SHARE, USER_SHARE, HISTORY_SHARE, FOLLOWER_SHARE = 0.463, 0.285, 0.228, 0.024
 """Of `memory`. By default they hold a million items, a million users and over ten million of their ratings."""
 
 

@@ -78,7 +78,9 @@ def test_the_default_form_agrees_with_a_plain_kalman_filter():
         bias = value["user", u] + value["mood", u]
         extra = np.array([bias * value["item", i], 1 / (1 + count["item", i] / 3)])
         z = bias + slopes["item", i] * value["item", i] + w @ extra + (p[u] @ q[i] if u in p and i in q else 0)
-        if n:
+        if u not in p and i in q:
+            expected.append(ratings[:n][items[:n] == i].mean())
+        elif n:
             expected.append(ratings[:n].mean() + ratings[:n].std() * z)
         if u not in p:
             p[u] = start(random, 4, 0.04)
@@ -126,6 +128,13 @@ def test_one_absurd_rating_is_soon_forgotten(form, absurd, position):
     assert np.isfinite(model.users.values).all()
     assert np.isfinite(model.items.values).all()
     assert np.sqrt(np.mean((predicted - spoiled)[-200:] ** 2)) < 0.45
+
+
+@pytest.mark.parametrize("form", [BiasedFactors, CollaborativeFilter])
+def test_an_absurd_first_rating_does_not_stay_in_its_items_mean(form):
+    model = form(101, 2)
+    model.partial_fit(range(101), [0] + [0, 1] * 50, [1e6] + [2, 5] * 50)
+    assert model.predict([-1], [0])[0] == pytest.approx(2, abs=0.2)
 
 
 @pytest.mark.parametrize(

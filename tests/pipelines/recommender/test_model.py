@@ -76,6 +76,15 @@ def test_an_event_changes_the_next_list_and_a_dislike_pulls_nothing():
     assert listed(harness, "critic") == listed(harness, "turncoat") == listed(harness, exclude=["1"])
 
 
+def test_another_look_at_a_disliked_item_pulls_nothing():
+    harness = pipeline(action="did", weights={"view": 1, "undo": 0, "dismiss": -1}, hide_after=["dismiss"])
+    harness.feed([event | {"did": "view"} for event in tastes(share=0.1)])
+    harness.feed([act("rater", 1, "view") | {"rating": 1}, act("dismisser", 1, "dismiss"), act("waverer", 1, "undo")])
+    sources = {"rater": "popular", "dismisser": "popular", "waverer": "personal"}
+    harness.feed([act(user, 1, "view") for user in sources])
+    assert {user: harness.query("recommendations", user=user)["items"][0]["source"] for user in sources} == sources
+
+
 def test_unknown_users_get_popular_items_and_each_items_mean():
     harness = pipeline()
     assert listed(harness, "nobody") == []
@@ -85,7 +94,17 @@ def test_unknown_users_get_popular_items_and_each_items_mean():
     harness.feed([rate(user, item, means[item] + rng.normal(0, 0.2)) for user, item in enumerate(items)])
     rows = harness.query("recommendations", user="nobody")["items"]
     assert [(row["item"], row["source"]) for row in rows] == [(item, "popular") for item in means]
-    assert [row["rating"] for row in rows] == pytest.approx(list(means.values()), abs=0.15)  # pulled to the middle
+    assert [row["rating"] for row in rows] == pytest.approx(list(means.values()), abs=0.05)
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 5), (0, 1), (1, 100), (-1, 1), (-5, -1)])
+def test_a_user_with_no_ratings_gets_each_items_mean_on_any_scale(low, high):
+    harness = pipeline()
+    given = {"good": [high] * 4, "mixed": [low, high, high, low], "bad": [low]}
+    harness.feed([rate(user, item, value) for item, values in given.items() for user, value in enumerate(values)])
+    harness.feed([rate("browser", "other", None), rate(0, "mixed", high)])
+    for user in ("nobody", "browser"):
+        assert [predicted(harness, user, item) for item in given] == pytest.approx([high, (low + 3 * high) / 4, low])
 
 
 @pytest.mark.parametrize("model", ["biased", "collaborative"])
@@ -279,6 +298,14 @@ def test_withdrawn_items_never_appear_until_they_return(shop):
         assert not {first, second, third, fourth} & set(items)
     shop.feed([{"id": first, "stock": 3}], CATALOGUE)
     assert first in listed(shop, "0", n=1000)
+
+
+def test_availability_may_be_a_word_or_a_number_in_text():
+    harness = pipeline(catalogue=PRODUCTS)
+    offered = ["in_stock", "Y", "12", "0.5", "true"]
+    gone = ["out_of_stock", "Out of stock", "N", "f", "0.0", "-1", ""]
+    harness.feed([{"id": f"is {stock}", "stock": stock} for stock in offered + gone], CATALOGUE)
+    assert set(listed(harness, n=100)) == {f"is {stock}" for stock in offered}
 
 
 def test_a_filtered_list_is_full(shop):
