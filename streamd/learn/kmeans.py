@@ -13,7 +13,8 @@ TOLERANCE = 1e-4
 """A start has settled once a round lowers the cost by less than this share."""
 
 _NOISE = 0.03  # a fall in log cost that a luckier start alone may bring
-_LOYALTY = 1.3
+_CHANCE_BEND = 1.0  # what sampling alone may add on a smooth curve
+_CLEAR_GAP, _WIDE_GAP = 5.0, 6.0
 _MODULUS = 2**31 - 1  # of Lehmer's generator, whose whole state is one integer
 
 
@@ -67,11 +68,29 @@ class KMeans:
         return np.stack([np.linalg.norm(points - centre, axis=1) for centre in self.centres], axis=1)
 
 
-def elbow(costs: Sequence[float], current: int = 0) -> int:
+def least_gap(points: Floats, model: KMeans) -> float:
+    """The least distance between two centres, in standard deviations of their rows along the line that joins them.
+
+    Cutting one group in two gives about 3. `model` must have been fitted to `points`.
+    """
+    used, labels, sizes = np.unique(model.labels, return_inverse=True, return_counts=True)
+    centres = model.centres[used]
+    along = (points - centres[labels]) @ centres.T
+    along -= along[np.arange(len(points)), labels, None]
+    spreads = np.eye(len(used))[labels].T @ along**2 / sizes[:, None]  # each is times the squared distance
+    squares = ((centres[:, None] - centres) ** 2).sum(axis=2)
+    pairs = np.triu_indices(len(used), 1)
+    with np.errstate(divide="ignore"):
+        return float(np.min(squares[pairs] / np.sqrt((spreads + spreads.T)[pairs] / 2), initial=np.inf))
+
+
+def elbow(costs: Sequence[float], current: int = 0, gaps: Sequence[float] = ()) -> int:
     """The k at which the curve bends most, given the costs of k = 1, 2, 3 …; the last k cannot be chosen.
 
     The bend is the fall in log cost on reaching k, over the largest fall that any further centre brings. The
     `current` k is kept unless another bends clearly more, so that the choice does not flicker on a smooth curve.
+    Given the `least_gap` of each k, a bend counts for less if it comes of cutting through a group, and k goes on past
+    the bend while each further cluster stands well apart: a small one lowers the cost little.
     """
     floor = 1e-12 * costs[0] or 1.0
     logs = np.log(np.maximum(np.minimum.accumulate(costs), floor))
@@ -80,9 +99,14 @@ def elbow(costs: Sequence[float], current: int = 0) -> int:
         return 1
     later = np.maximum.accumulate(falls[::-1])[::-1]
     bends = falls[:-1] / (later[1:] + _NOISE)
+    if len(gaps):
+        bends *= (np.minimum(gaps[1:-1], _CLEAR_GAP) / _CLEAR_GAP) ** 2
     if 0 <= current - 2 < len(bends):
-        bends[current - 2] *= _LOYALTY
-    return int(np.argmax(bends)) + 2
+        bends[current - 2] += _CHANCE_BEND + bends[current - 2] / 3
+    k = int(np.argmax(bends)) + 2
+    while k < len(gaps) - 1 and gaps[k] > _WIDE_GAP:
+        k += 1
+    return k
 
 
 @compiled

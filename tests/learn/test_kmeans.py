@@ -1,8 +1,10 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from sklearn import cluster, datasets, metrics
 
-from streamd.learn.kmeans import KMeans, elbow
+from streamd.learn.kmeans import KMeans, elbow, least_gap
 
 
 def plain_round(x, centres):
@@ -47,6 +49,16 @@ def test_the_elbow_finds_planted_clusters(k):
     x, planted = datasets.make_blobs(800, 6, centers=k, random_state=k)
     assert elbow([KMeans(tried).fit(x).cost for tried in range(1, 12)]) == k
     assert metrics.adjusted_rand_score(planted, KMeans(k).fit(x).labels) > 0.99
+
+
+def test_the_least_gap_agrees_with_its_definition():
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    model, gaps = KMeans(4).fit(x), []
+    for a, b in combinations(range(4), 2):
+        line = model.centres[a] - model.centres[b]
+        spreads = [np.mean(((x[model.labels == k] - model.centres[k]) @ line) ** 2) / (line @ line) for k in (a, b)]
+        gaps.append(np.sqrt(line @ line / np.mean(spreads)))
+    assert least_gap(x, model) == pytest.approx(min(gaps))
 
 
 @pytest.mark.parametrize(

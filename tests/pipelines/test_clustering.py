@@ -14,11 +14,19 @@ def harness(features=("a", "b", "c"), **settings):
     return Harness(ClusteringSettings(topic="in", features=features, **settings))
 
 
+def as_events(rows):
+    return [dict(zip("abc", row, strict=True)) for row in rows.tolist()]
+
+
+def found(run):
+    return run.query("status")["parameters"]["clusters"]
+
+
 def blobs(n, centres=CENTRES[:3], seed=0):
     rng = np.random.default_rng(seed)
     planted = rng.integers(0, len(centres), n)
     rows = centres[planted] + SPREAD * rng.normal(size=(n, 3))
-    return [dict(zip("abc", row, strict=True)) for row in rows.tolist()], planted
+    return as_events(rows), planted
 
 
 def agreement(results, planted):
@@ -39,12 +47,42 @@ def test_planted_segments_are_found_and_keep_their_numbers_and_signs_over_refits
     assert model < loss / 20
 
 
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_two_groups_that_differ_in_one_feature_are_not_cut_along_the_others(share):
+    run, rng = harness(), np.random.default_rng(0)
+    run.feed(as_events(rng.normal(size=(2048, 3)) + np.outer(rng.random(2048) < share, [12, 0, 0])))
+    assert found(run) == 2
+
+
+def test_a_small_group_that_stands_apart_is_a_cluster():
+    run, rng = harness(), np.random.default_rng(0)
+    centres = np.array([[0, 0, 0], [100, 0, 100], [0, 100, 100], [12, 12, 12]])
+    run.feed(as_events(rng.normal(size=(2048, 3)) + centres[rng.choice(4, 2048, p=[0.37, 0.3, 0.3, 0.03])]))
+    assert found(run) == 4
+
+
+def test_the_number_of_clusters_settles_on_data_with_no_groups():
+    run, rng, numbers = harness(refit_every=4096), np.random.default_rng(0), set()
+    for _ in range(8):
+        run.feed(as_events(rng.lognormal(size=(4096, 3))))
+        numbers.add(found(run))
+    assert len(numbers) == 1
+
+
+def test_numbers_follow_groups_that_drift():
+    run, rng = harness(refit_every=500), np.random.default_rng(0)
+    planted = rng.choice(3, 20_000, p=[0.6, 0.3, 0.1])
+    moved = np.linspace(0, 8, 20_000)[:, None] * SPREAD
+    results = run.feed(as_events(CENTRES[planted] + SPREAD * rng.normal(size=(20_000, 3)) + moved))
+    assert agreement(results[128:], planted[128:]) == 1
+
+
 def test_a_component_keeps_its_sign_when_its_largest_entry_changes():
     run, rng = harness(refit_every=4096, clusters=2), np.random.default_rng(0)
     signs = set()
     for noise in ([0.1, 0.1, 2], [2, 0.1, 0.1], [0.1, 2, 2]):
         rows = rng.normal(size=(4096, 1)) * [1, -1, -1] + rng.normal(size=(4096, 3)) * noise
-        run.feed([dict(zip("abc", row, strict=True)) for row in rows.tolist()])
+        run.feed(as_events(rows))
         signs.add(run.predict([{"a": 1, "b": -1, "c": -1}])[0]["projection"][0] > 0)
     assert len(signs) == 1
 
@@ -65,7 +103,7 @@ def test_results_agree_with_the_plain_formulas():
 
 
 def test_a_new_segment_gets_a_new_number_and_a_gone_one_fades():
-    run, probes = harness(refit_every=5000), [dict(zip("abc", row, strict=True)) for row in CENTRES.tolist()]
+    run, probes = harness(refit_every=5000), as_events(CENTRES)
     run.feed(blobs(3000)[0])
     before = [answer["cluster"] for answer in run.predict(probes[:3])]
     run.feed(blobs(6000, CENTRES)[0])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from streamd.learn.compiled import Array, Floats, Ints
-from streamd.learn.kmeans import KMeans, elbow
+from streamd.learn.kmeans import KMeans, elbow, least_gap
 from streamd.learn.pca import PCA
 from streamd.pipelines.clustering.segments import Segments, on_plane
 
@@ -31,8 +31,7 @@ def refit(sample: Floats, clusters: int | None, variance: float, last: Segments 
         shared = min(len(pca.components), len(last.components))
         pca.components[:shared][(pca.components[:shared] * last.components[:shared]).sum(axis=1) < 0] *= -1
     projection = pca.transform(table)
-    curve = [] if clusters else _cost_curve(_some(projection, _ELBOW_ROWS))
-    best = KMeans(clusters or elbow(curve, len(last.numbers) if last else 0)).fit(projection)
+    best, curve = (KMeans(clusters).fit(projection), []) if clusters else _fit_at_elbow(projection, last)
     if last and len(last.numbers) == best.clusters:
         # Where two partitions are about as good, keep to the last one.
         centres = np.where(np.isnan(last.mean), pca.mean, last.centres * last.scale + last.mean)
@@ -91,10 +90,30 @@ def _fill_gaps(table: Floats) -> Floats:
     return filled
 
 
-def _cost_curve(projection: Floats) -> list[float]:
-    """Few rows are given few clusters, since with a handful each, chance makes bends of its own."""
-    most = min(MOST_AUTOMATIC + 1, max(len(projection) // 8, 3), len(projection))
-    return [KMeans(k, starts=2, iterations=10).fit(projection).cost for k in range(1, most + 1)]
+def _fit_each_number(rows: Floats) -> list[KMeans]:
+    """Quick fits of 1, 2, 3 … clusters. Few rows get few, since with a handful each, chance makes bends of its own."""
+    fits = [KMeans(1, starts=1).fit(rows)]
+    for k in range(2, min(MOST_AUTOMATIC + 1, max(len(rows) // 8, 3), len(rows)) + 1):
+        # Random starts often miss a small group. The row that was served worst is likely to be in it.
+        worst = rows[((rows - fits[-1].centres[fits[-1].labels]) ** 2).sum(axis=1).argmax()]
+        grown = KMeans(k, centres=[*fits[-1].centres, worst], iterations=10)
+        fits.append(_cheapest(rows, KMeans(k, starts=2, iterations=10), grown))
+    return fits
+
+
+def _cheapest(rows: Floats, *models: KMeans) -> KMeans:
+    return min((model.fit(rows) for model in models), key=lambda model: model.cost)
+
+
+def _fit_at_elbow(projection: Floats, last: Segments | None) -> tuple[KMeans, list[float]]:
+    """The fit, and the cost with 1, 2, 3 … clusters."""
+    rows = _some(projection, _ELBOW_ROWS)
+    fits = _fit_each_number(rows)
+    costs = [fit.cost for fit in fits]
+    # The last number has a claim only if the elbow chose it too, and from as many rows.
+    current = len(last.numbers) if last and len(last.elbow) and last.sizes.sum() >= len(rows) else 0
+    k = elbow(costs, current, [least_gap(rows, fit) for fit in fits])
+    return _cheapest(projection, KMeans(k), KMeans(k, centres=fits[k - 1].centres, iterations=10)), costs
 
 
 def _number(labels: Ints, sizes: Ints, before: Ints | None) -> Ints:
