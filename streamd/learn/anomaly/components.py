@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.learn.anomaly.distance import LOG_2PI, gap
-from streamd.learn.compiled import Floats, Ints
+from streamd.learn.compiled import Flags, Floats, Ints
 from streamd.learn.kmeans import kmeans
 
 MAIN, MINOR = 8, 4
@@ -104,15 +104,11 @@ def _fit(points: Floats, seed: int) -> tuple[_Clusters, Floats, Floats]:
     main = _gather(core, kmeans(core, _choose_count(core[:: len(core) // CHOICE_ROWS + 1], seed), 1, 10, seed)[1])
 
     # Trimming cut off each cluster's own tail: give back the rows that plausibly belong to it.
-    size, squares = points.shape[1], main.squares(points)
-    labels = (main.log_peaks[:, None] - 0.5 * squares).argmax(axis=0)
-    squares = squares[labels, np.arange(len(points))]
-    median, bulk = np.sort(squares)[[len(points) // 2, int(len(points) * (1 - TRIMMED))]]
-    kept = squares <= max(median * chi_squared(size, 3) / chi_squared(size, 0), bulk) + 1e-9
+    kept, labels = _plausible(points, main)
     main = _gather(points[kept], labels[kept])
     log_p, ceilings = main.log_density(points), np.full(len(main.means), np.inf)
 
-    far = points[log_p < _quantile(log_p[kept], 0.02) - 3 - math.sqrt(size)]
+    far = points[log_p < _quantile(log_p[kept], 0.02) - 3 - math.sqrt(points.shape[1])]
     if (minor := _minor_modes(far, points[kept][:CHOICE_ROWS], main, RARE * len(points), seed)) is None:
         return main, ceilings, log_p
     # A minor mode may be a recurring fault: it raises no alert, but looks no likelier than a main mode's rare rows.
@@ -130,12 +126,21 @@ def _likeliest(points: Floats) -> Floats:
     return core
 
 
+def _plausible(points: Floats, clusters: _Clusters) -> tuple[Flags, Ints]:
+    """Which rows are within three sigmas of their likeliest cluster, judging by the median row, and that cluster."""
+    size, squares = points.shape[1], clusters.squares(points)
+    labels = (clusters.log_peaks[:, None] - 0.5 * squares).argmax(axis=0)
+    squares = squares[labels, np.arange(len(points))]
+    reach = _quantile(squares, 0.5) * chi_squared(size, 3) / chi_squared(size, 0)
+    return squares <= max(reach, _quantile(squares, 1 - TRIMMED)) + 1e-9, labels
+
+
 def _choose_count(points: Floats, seed: int) -> int:
     """The number of clusters under which the rows are likeliest, less a charge for each."""
 
     def merit(count: int) -> float:
         clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None)
-        return (
+        return float(()
             float(clusters.log_density(points).sum()) - count * points.shape[1] - 0.15 * len(points) * math.log(count)
         )
 
@@ -150,7 +155,9 @@ def _minor_modes(far: Floats, usual: Floats, main: _Clusters, least: float, seed
     large = np.bincount(labels)[labels] >= least
     if not large.any():
         return None
-    minor = _gather(far[large], labels[large], np.average(main.covariances, axis=0, weights=main.rows))
+    far, pooled = far[large], np.average(main.covariances, axis=0, weights=main.rows)
+    kept, labels = _plausible(far, _gather(far, labels[large], pooled))
+    minor = _gather(far[kept], labels[kept], pooled)
     apart = np.array([_quantile(squares, 0.02) for squares in minor.squares(usual)]) > chi_squared(far.shape[1], 3)
     return _Clusters(*(part[apart] for part in minor)) if apart.any() else None
 
@@ -164,7 +171,9 @@ def _gather(points: Floats, labels: Ints | None, pooled: Floats | None = None) -
     pooled = scatters.sum(axis=0) / len(points) if pooled is None else pooled
     prior, identity = 3 * points.shape[1] + 2, np.eye(points.shape[1])
     covariances = (scatters + prior * pooled) / (rows + prior)[:, None, None]
-    covariances = covariances * (1 - SHRINKAGE + SHRINKAGE * identity) + 1e-3 * identity
+    within = pooled.diagonal()
+    ridge = np.where(within > 1e-24, np.minimum(0.1 * within, 1e-3), 1e-3)
+    covariances = covariances * (1 - SHRINKAGE + SHRINKAGE * identity) + np.diag(ridge)
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(1, 2)
     log_peaks = (np.log(np.einsum("kjj->kj", whiteners)) - 0.5 * LOG_2PI).sum(axis=1) + np.log(rows)
     return _Clusters(means, covariances, rows, whiteners, log_peaks)

@@ -18,6 +18,8 @@ from numba.extending import overload_method, register_jitable
 from streamd.learn.compiled import Array, Floats, Function
 from streamd.learn.state import Stateful
 
+DEFAULT_RATE = 1e-4
+"""False incidents per event."""
 WITHHELD, ORDINARY, ADAPTING, HABITUAL = range(4)
 """How an event is learned: not at all; with caution if it is unusual; as the new normal; as a habit of its key."""
 
@@ -80,8 +82,8 @@ for _name in ("score_event", "usual_value", "learn_event", "relearn_key", "clear
 class Habits(NamedTuple):
     """The defaults that suit a model."""
 
-    rate: float = 1e-4
-    """False incidents per event."""
+    rate: float = DEFAULT_RATE
+    """The most false incidents per event, unless a rate is given."""
     least_score: float = 0.0
     """The model's own threshold, if it has one. It applies unless a rate is given."""
     patience: int = 200

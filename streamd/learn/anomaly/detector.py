@@ -18,6 +18,8 @@ from streamd.learn.compiled import Flags, Floats, Ints
 from streamd.learn.state import State, Stateful
 
 ONE_A_DAY = 1 / 86_400_000
+LOOSEST = 0.01
+"""The most false incidents per event that a budget may buy."""
 STRICT_PROBATION = 100
 """With a rate per event to keep, a key's warm-up is this much longer, to see its tail first."""
 
@@ -59,7 +61,7 @@ class Detector(Stateful):
         if rate is None and budget is None:
             limits = habits.rate, ONE_A_DAY, habits.least_score
         else:
-            limits = rate or max(habits.rate, 1e-3), budget or 0.0, 0.0
+            limits = rate or LOOSEST, budget or 0.0, 0.0
         self.threshold = Threshold(calibration, pools, self.labelled, *limits)
         self.limits, self._budget = list(limits), self.threshold.budget
         set_rate(calibration[0], *limits)
@@ -166,6 +168,10 @@ class Detector(Stateful):
         super().restore(state | {"limits": self.limits})
         if state["limits"] != self.limits:
             set_rate(self.threshold.calibration[0], *self.limits)
+            self.feedback[:], self.threshold.calibration["from_feedback"] = 0, math.nan  # the new setting prevails
+
+    def forget_labels(self) -> None:
+        self.labelled[:], self.threshold.calibration["from_labels"] = 0, math.nan
 
     def absorb(self, rows: Ints, other: "Detector", their_rows: Ints) -> None:
         """Add what `other` learned of its rows to these rows. A key's tail is taken from whichever saw more of it."""

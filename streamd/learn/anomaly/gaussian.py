@@ -9,10 +9,10 @@ from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Density, cold, hot
 from streamd.learn.anomaly.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
 from streamd.learn.compiled import Array, Floats
 
-SHRINKAGE = 0.05
-"""The least share by which a robust model pulls correlations towards zero."""
+LEAST_SHRINKAGE, MOST_SHRINKAGE = 0.004, 0.1
+"""A robust model pulls correlations towards zero, and more so the more events its Gaussian fails to explain."""
 UNUSUAL = 2.5
-"""Past this score, a robust model gives an event less weight."""
+"""Past this score, a robust, full model gives an event less weight."""
 LEAST_WEIGHT = 0.1
 """Without a floor, the variance of a spiky feature would shrink for ever."""
 FURTHEST = 30.0
@@ -20,14 +20,15 @@ FURTHEST = 30.0
 
 _READY, _VARIED, _RESTARTED = 1, 2, 4  # the bits of `marks`
 _MEAN, _VARIANCE = range(2)  # the rows of a key's `moments`
-_STALE, _LOG_PEAK, _SCALE, _TERMS, _EVIDENCE, _USED = range(6)  # the columns of `fits`
+_STALE, _LOG_PEAK, _SCALE, _TERMS, _EVIDENCE, _USED, _ODD = range(7)  # the columns of `fits`
 
 
 class Gaussian(Density):
     """p(x) = N(x; μ, Σ), where μ and Σ are the mean and covariance, with divisor m, of a key's events.
 
     With `full=False`, Σ is diagonal. With `robust=False`, that is all. Otherwise old events fade once there are
-    `horizon` of them, unusual ones weigh less, those of an incident are left out, and correlations are shrunk.
+    `horizon` of them, and those of an incident are left out. A full Σ also gives unusual ones less weight, and
+    shrinks its correlations.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Gaussian(Density):
         if full:
             self.products: Floats = np.zeros((keys, features, features))
             self.whiteners: Floats = np.zeros((keys, features, features))
-            self.fits: Floats = np.zeros((keys, 6))
+            self.fits: Floats = np.zeros((keys, 7))
             work = np.zeros((2 * features + 1, features))
             self.kernels = _Full(marginals, self.products, self.whiteners, self.fits, work)
 
@@ -59,7 +60,7 @@ class Gaussian(Density):
 
     def log_density_at(self, row: int, score: float) -> float:
         if self.full:
-            _, log_peak, scale, terms, evidence, _ = self.fits[row].tolist()
+            log_peak, scale, terms, evidence = self.fits[row, [_LOG_PEAK, _SCALE, _TERMS, _EVIDENCE]].tolist()
         else:
             used = (self.marks[row] & _READY > 0) & (self.values[row, _VARIANCE] > 0)
             log_peak = -0.5 * float(np.sum(LOG_2PI + np.log(self.values[row, _VARIANCE, used])))
@@ -130,10 +131,9 @@ class _Diagonal(NamedTuple):
         return self.moments[row, _MEAN, feature], math.sqrt(self.moments[row, _VARIANCE, feature])
 
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
-        weight = _weight(self.robust, score, trust)
-        if weight > 0:
+        if trust != WITHHELD or not self.robust:
             for j in range(len(x)):
-                _update(self, row, j, x[j], weight)
+                _update(self, row, j, x[j], 1.0)
         return False
 
     def relearn_key(self, row: int) -> int:
@@ -259,6 +259,7 @@ class _Full(NamedTuple):
                     began = self.whiteners[row, j, j] == 0 and marginals.moments[row, _VARIANCE, j] > 0
                     changed |= began or self.fits[row, _STALE] <= 0 or step == 1
         self.fits[row, _STALE] -= 1
+        self.fits[row, _ODD] += ((weight < 1) - self.fits[row, _ODD]) / 500
         if changed:
             _factorise(self, row)
         return False
@@ -288,7 +289,8 @@ def _factorise(model: _Full, row: int) -> None:
             if marginals.moments[row, _VARIANCE, j] > 0:
                 inverse_deviation[j] = 1 / math.sqrt(marginals.moments[row, _VARIANCE, j])
                 used += 1
-    shrinkage = min(max(SHRINKAGE, (used / events) ** 2), 1.0) if marginals.robust else 1e-12
+    shrinkage = min(max(3 * (model.fits[row, _ODD] - 0.025), LEAST_SHRINKAGE), MOST_SHRINKAGE)
+    shrinkage = min(max(shrinkage, (used / events) ** 2), 1.0) if marginals.robust else 1e-12
     while not _invert_root(model.products[row], inverse_deviation, shrinkage, work, whitener):
         shrinkage = min(4 * shrinkage, 1.0)  # missing values can leave correlations that contradict one another
 

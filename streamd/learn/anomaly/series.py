@@ -17,6 +17,8 @@ SPACING = 0.05
 """A shape this far from every centre, as a share of the feature's scale, becomes a centre."""
 WIDTH = 0.13 / 4
 """Each component's standard deviation, as a share of the scale: the default threshold is a distance of 0.13."""
+LASTING = 100
+"""The events after which a level far beyond the range is no passing fault."""
 HORIZON = 5000
 """The events over which a feature's variance fades. Its range fades ten times slower."""
 
@@ -39,6 +41,7 @@ _FEATURE = np.dtype(
         ("born", np.int64, CENTRES),
         ("used", np.int64, CENTRES),
         ("rhythm", np.float64, _DAY + _WEEK),
+        ("spiked", np.int64, _DAY),  # when a value last stood apart, in half hours, by time of day
         ("visits", np.uint8, _DAY + _WEEK),
     ]
 )
@@ -208,16 +211,24 @@ def _learn(state: Any, raw: float, time: int, squares: Floats) -> None:
 def _stands_apart(state: Any, raw: float, time: int, squares: Floats) -> bool:
     """Whether to leave a value unlearned, so that the next one like it is noticed too.
 
-    A spiky feature has spikes as its habit, and only an absurd one stands apart. A level far beyond the range would
+    A spiky feature has spikes as its habit, and only an absurd one stands apart; nor does one that came at this time
+    a day or two ago. A level far beyond the range would
     stretch the scale and hide all else, so if it lasts, the whole model moves to it instead.
     """
     scale = _scale(state)
     distance, _ = _nearest(state, _next_shape(state, gap(raw, state["origin"]), time), squares)
     spiky = (state["high"] - state["low"]) ** 2 > 81 * state["variance"]
+    young = state["count"] < 4 * WARM_UP  # the range may not have seen a whole day yet
     state["apart"] += 1
-    if distance <= (100 if spiky else 3) * scale:
-        return bool(not spiky and distance > 0.5 * scale and state["apart"] == 1)
-    if state["apart"] > DELAY:
+    if distance <= (100 if spiky or young else 3) * scale and (spiky or distance <= 0.5 * scale or state["apart"] > 1):
+        return False
+    now = time // _HALF_HOUR
+    for slot in range(now - 1, now + 2):
+        if state["apart"] == 1 and 0 < now - _DAY // 2 - state["spiked"][slot % _DAY] < 2 * _DAY:
+            state["apart"] = 0
+            return False
+    state["spiked"][now % _DAY] = now
+    if state["apart"] > LASTING:
         state["origin"], state["apart"] = raw - _expected(state, time, state["shape"][2]), 0
     return True
 

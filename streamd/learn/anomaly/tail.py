@@ -18,33 +18,34 @@ REACH = 0.05
 
 LEAP = 10.0
 """The furthest that a threshold is put above the highest score."""
-HIGH, HIGH_SHARE = 3.0, 0.00135
-"""A score, and the share of Gaussian events that pass it."""
 
 TAIL = np.dtype(
     [
         ("events", np.float64),
         ("highest", np.float32, SIZE),  # in falling order
         ("threshold", np.float32),
-        ("high", np.float32),  # how many scores passed HIGH
+        ("high", np.float32),  # how many scores were high
         ("peak", np.float32),
         ("kept", np.int8),
         ("left", np.int8),
-        ("heavy", np.bool_),  # more did than a Gaussian explains
+        ("heavy", np.bool_),  # more were than chance explains
     ],
     align=True,
 )
 
 
 @hot
-def observe(tail: Any, score: float, rate: float, horizon: float) -> None:
-    """Count a score. Neighbours rise and fall together, so only each short block's peak is evidence."""
+def observe(tail: Any, score: float, high: bool, share: float, rate: float, horizon: float) -> None:
+    """Count a score, and whether it is `high`, as this `share` of them should be.
+
+    Neighbours rise and fall together, so only each short block's peak is evidence.
+    """
     tail["events"] += 1
-    tail["high"] += score > HIGH
+    tail["high"] += high
     tail["peak"] = max(tail["peak"], score)
     tail["left"] -= 1
     if tail["left"] <= 0:
-        _end_block(tail, rate, horizon)
+        _end_block(tail, share, rate, horizon)
 
 
 @cold
@@ -56,7 +57,7 @@ def clear(tail: Any) -> None:
 
 
 @cold
-def _end_block(tail: Any, rate: float, horizon: float) -> None:
+def _end_block(tail: Any, share: float, rate: float, horizon: float) -> None:
     highest, kept, peak = tail["highest"], int(tail["kept"]), tail["peak"]
     if (tail["events"] <= 32 * SIZE and kept < SIZE) or peak > highest[kept - 1]:
         kept = min(kept + 1, SIZE)
@@ -73,7 +74,7 @@ def _end_block(tail: Any, rate: float, horizon: float) -> None:
         tail["high"] /= 2
     tail["kept"], tail["peak"], tail["left"] = kept, 0, min(1 + tail["events"] // 48, 32)
 
-    expected = HIGH_SHARE * tail["events"]
+    expected = share * tail["events"]
     tail["heavy"] = tail["high"] > 1.2 * expected + 3 * math.sqrt(expected) + 1.5
     if kept > 3:
         level, excess = highest[kept - 1], 0.0
@@ -81,8 +82,8 @@ def _end_block(tail: Any, rate: float, horizon: float) -> None:
             excess += (highest[place] - level) / (kept - 1)
         allowed = max(tail["events"] * rate, REACH)
         threshold = level + excess * math.log(kept / allowed)
-        if allowed < 1:  # not even the highest score was rare enough, and the tail may be a power law
-            threshold = max(threshold, 1.1 * highest[0] * allowed**-0.15)
+        if allowed < 1 and horizon < math.inf:  # a key has yet to show a score rare enough, and may follow a power law
+            threshold = max(threshold, 1.1 * highest[0] * allowed ** -min(0.4 * excess / max(level, 1.0), 0.2))
         tail["threshold"] = min(threshold, highest[0] + LEAP)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamd.learn.anomaly import tail as tails
-from streamd.learn.anomaly.density import cold, hot
+from streamd.learn.anomaly.density import DEFAULT_RATE, cold, hot
 from streamd.learn.anomaly.labels import count_label, labelled_threshold
 from streamd.learn.compiled import Array, Floats
 
@@ -30,6 +30,7 @@ CALIBRATION = np.dtype(
     ]
 )
 _PACE_EVERY = 64
+_HIGH, _HIGH_SHARE = 3.0, 0.00135  # a score, and the share of Gaussian events that pass it
 _KEY_HORIZON = 32_768.0
 _GAUSSIAN_JITTER = 2 / math.sqrt(math.pi)  # the mean distance between two standard normals
 _LOOSE = 2e-3  # a model's own threshold is stricter than any rate above this
@@ -59,7 +60,7 @@ def current(threshold: Threshold, key: Any) -> tuple[float, float, int]:
         own = limit = max(own, pool * key["tail"]["threshold"])
         pooled = threshold.pools[pool]
         if pooled["heavy"]:  # the factor is held to what the count of high scores supports, which faults barely move
-            supported = math.sqrt(pooled["high"] / (tails.HIGH_SHARE * pooled["events"]))
+            supported = math.sqrt(pooled["high"] / ((shared["rate"] if pool else _HIGH_SHARE) * pooled["events"]))
             limit *= max(1.0, min(pooled["threshold"] / shared["gaussian"], supported))
         limit = max(limit, shared["wary"])
     if not math.isnan(shared["from_labels"]):
@@ -79,8 +80,11 @@ def _is_plain(key: Any) -> bool:
 def learn_score(threshold: Threshold, key: Any, score: float, limit: float, own: float, pool: int) -> None:
     """Take a score as evidence of what is normal, given what `current` said."""
     shared = threshold.calibration[0]
-    tails.observe(key["tail"], score, shared["rate"], _KEY_HORIZON)
-    tails.observe(threshold.pools[pool], min(score, limit) * shared["gaussian"] / own, shared["rate"], math.inf)
+    rate, relative = shared["rate"], min(score, 1.25 * limit) * shared["gaussian"] / own
+    tails.observe(key["tail"], score, score > _HIGH >= key["previous"], _HIGH_SHARE, rate, _KEY_HORIZON)
+    if not key["routine"]:
+        high = score > (own if pool else _HIGH)
+        tails.observe(threshold.pools[pool], relative, high, rate if pool else _HIGH_SHARE, rate, math.inf)
     step = 1 / min(key["tail"]["events"], 1000.0)
     key["level"] += step * (score - key["level"])
     key["jitter"] += step * (abs(score - key["previous"]) - key["jitter"])
@@ -125,14 +129,16 @@ def _pace(shared: Any, time: int) -> None:
 
 @cold
 def set_rate(shared: Any, rate: float, budget: float, least: float) -> None:
-    """Turn the budget into a rate per event. Events with no time spend no budget.
+    """Turn the budget into a rate per event. Events with no time get the default rate.
 
     A topic that was loaded in bulk seems to run at millions of events a second. The floor keeps it from being deaf,
     and costs under one false incident in a pipeline's life.
     """
     if budget and shared["recent_events"]:
         allowed = budget * shared["recent_time"] / shared["recent_events"]
-        rate = min(rate, max(allowed, tails.REACH / shared["events"]))
+        rate = min(rate, max(allowed, min(tails.REACH / shared["events"], DEFAULT_RATE)))
+    elif budget and not least:
+        rate = min(rate, DEFAULT_RATE)
     gaussian = tails.gaussian_threshold(rate)
     shared["rate"], shared["gaussian"] = rate, max(gaussian, least)
     shared["wary"] = min(gaussian + 0.3 * max(-math.log((shared["events"] + 64) * rate), 0.0), 5.2)

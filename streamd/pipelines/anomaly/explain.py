@@ -63,8 +63,11 @@ def explain(
         ]
     }
 
+    def spelled(j: int) -> list[str]:
+        return _spell(value[j], low[j], high[j])
+
     def describe(j: int) -> str:
-        shown, lowest, highest = _spell(value[j], low[j], high[j])
+        shown, lowest, highest = spelled(j)
         span = lowest if lowest == highest else f"{lowest} to {highest}"
         side = "above" if value[j] > high[j] else "below" if value[j] < low[j] else "within"
         return f"{names[j]} is {shown}, {side} its usual {span}"
@@ -78,7 +81,8 @@ def explain(
         usually = round(float(correlation[first, partner]), 2)
         details["broken_correlation"] = {"features": [names[first], names[partner]], "correlation": usually}
         sentence = (
-            f"{describe(first)}, but its correlation with {names[partner]} is broken: they usually move "
+            f"{names[first]} is {spelled(first)[0]} while {names[partner]} is {spelled(partner)[0]}, which breaks "
+            f"their correlation: they usually move "
             f"{'together' if usually > 0 else 'in opposite directions'}"
         )
     else:

@@ -153,6 +153,8 @@ class AnomalyModel(Model):
     def restore(self, state: State) -> None:
         # `silence` may be added to, or taken from, a pipeline that has stored state.
         super().restore(self.state() | state)
+        if not self._settings.label:
+            self._detector.forget_labels()
 
     def _learn_windows(self, pieces: Iterable[Closed], step: Step) -> None:
         for windows, _, partial in pieces:

@@ -1,0 +1,184 @@
+"""What every model promises of its incidents."""
+
+import numpy as np
+import pytest
+
+from streamd.learn.anomaly import Detector, Gaussian, Mixture, Series
+from streamd.learn.anomaly.watch import ADAPTED, NEVER, OPENED, RECOVERED, Stream
+
+START, DAY = 1_790_000_000_000, 86_400_000
+MODELS = {
+    "diagonal": lambda features, keys=1: Gaussian(features, keys, full=False),
+    "full": Gaussian,
+    "mixture": Mixture,
+    "series": Series,
+}
+every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+
+
+def signals(model, x, keys=1, every=1000, **settings):
+    """Each (event, signal), with the events dealt to the keys in turn."""
+    detector, places = Detector(model(x.shape[1], keys), **settings), np.arange(len(x))
+    times = START + (places * every).astype(np.int64) if every else 0 * places
+    stream = Stream(x, places % keys, places < keys, times, times, places[:0])
+    return list(detector.watch(stream, detector.verdicts(len(x))))
+
+
+def opened(*arguments, **settings):
+    return [event for event, signal in signals(*arguments, **settings) if signal == OPENED]
+
+
+def noise(rows, features=2, seed=1):
+    return np.random.default_rng(seed).normal(size=(rows, features))
+
+
+@every_model
+@pytest.mark.parametrize("law", ["normal", "log-normal", "student", "drifting"])
+@pytest.mark.parametrize("rate", [1e-2, 1e-3, 2e-4])
+def test_a_given_rate_holds(model, law, rate):
+    x = noise(60_000)
+    student = np.random.default_rng(0).standard_t(3, x.shape)
+    x = {"normal": x, "log-normal": np.exp(x), "student": student, "drifting": student + 0.1 * x.cumsum(axis=0)}[law]
+    assert len(opened(model, x, rate=rate)) <= 2 * rate * len(x)
+
+
+def test_a_given_rate_is_not_kept_by_silence():
+    assert len(opened(Gaussian, noise(60_000), rate=1e-3)) > 30
+
+
+@pytest.mark.parametrize("heavy", [False, True])
+def test_a_thousand_healthy_keys_raise_about_one_incident_a_day(heavy):
+    x = np.random.default_rng(0).standard_t(4, (8_640_000, 1)) if heavy else noise(8_640_000, 1)
+    incidents = np.array(opened(MODELS["diagonal"], x, keys=1000, every=10))
+    assert np.count_nonzero(incidents > (len(x) // 4 if heavy else 0)) <= 3
+
+
+@pytest.mark.parametrize("every", [10, 0.001, 0], ids=["live", "bulk-loaded", "untimed"])
+def test_young_keys_catch_a_plain_fault_beside_a_few_wild_ones(every):
+    x, faults = noise(200_000, 3), np.arange(150_100, 150_150)
+    wild = np.arange(len(x)) % 1000 < 10
+    x[wild] = np.random.default_rng(0).standard_t(2, (wild.sum(), 3))
+    x[faults, 1] = 9
+    assert set(faults) <= set(opened(Gaussian, x, keys=1000, every=every))
+
+
+@every_model
+def test_faults_do_not_hide_the_ones_that_follow(model):
+    x, faults = noise(6000), list(range(1000, 6000, 400))
+    x[faults, 0] = 10
+    x[1000:1030, 0] = 1e9
+    assert set(faults) <= set(opened(model, x, every=0))
+
+
+@every_model
+@pytest.mark.parametrize("place", [0, 1, 5, 25, 40, 51, 100, 140, 300])
+@pytest.mark.parametrize("absurd", [1e3, -1e300])
+def test_one_absurd_value_anywhere_is_soon_forgotten(model, place, absurd):
+    x = noise(700)
+    x[place, 0], x[-1, 0] = absurd, 10
+    assert [event for event in opened(model, x, every=0) if event > 450][-1:] == [699]
+
+
+@every_model
+@pytest.mark.parametrize("size", [12, 1e6])
+def test_a_lasting_shift_is_one_incident_and_then_the_new_normal(model, size):
+    x = noise(3000)
+    x[1000:, 0] += size
+    x[2500, 0] += 12
+    found = [(event, signal) for event, signal in signals(model, x, every=300_000) if event >= 1000]
+    assert [signal for _, signal in found[:2]] == [OPENED, ADAPTED]
+    assert found[0][0] == 1000
+    assert (2500, OPENED) in found
+    assert model is Series or len(found) == 4
+
+
+@every_model
+def test_a_passing_shift_recovers(model):
+    x = noise(1500)
+    x[1000:1040, 0] += 30
+    assert [signal for event, signal in signals(model, x) if 1000 <= event < 1200] == [OPENED, RECOVERED]
+
+
+@every_model
+def test_a_shift_can_stay_open_until_it_ends(model):
+    x = noise(3000)
+    x[1000:2800, 0] += 12
+    (began, _), (ended, how) = (found for found in signals(model, x, adapt_after=NEVER) if found[0] >= 1000)
+    assert (began, how) == (1000, RECOVERED)
+    assert ended > 2800
+
+
+@every_model
+def test_units_change_no_alert(model):
+    x = np.random.default_rng(0).standard_t(3, (8000, 3))
+    x[5000:, 1] += 40
+    found = signals(model, x, rate=1e-3)
+    assert found
+    assert signals(model, x * [1e-6, 1e9, -3] + [1, -1e12, 1e6], rate=1e-3) == found
+
+
+@every_model
+def test_constant_and_duplicate_features_still_alert_on_a_departure(model):
+    x = np.column_stack([noise(2000, 1).repeat(2, axis=1), np.full(2000, 0.1)])
+    x[1000, 1], x[1500, 2] = 10, 0.11
+    assert [event for event in opened(model, x) if event >= 1000] == [1000, 1500]
+
+
+@every_model
+def test_identical_events_are_normal_and_any_other_is_not(model):
+    x = np.ones((600, 2))
+    x[500, 1] = 2
+    assert signals(model, x)[0] == (500, OPENED)
+
+
+@every_model
+def test_missing_values_are_not_read_as_zero(model):
+    x = noise(3000, 3) @ [[1, 1, 0], [0, 0.3, 0], [0, 0, 1]] + 100
+    x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
+    x[:1000, 2] = np.nan
+    x[2900] = np.nan, 100, 110
+    assert [event for event in opened(model, x) if event > 1500] == [2900]
+
+
+def test_a_tight_correlation_stays_sharp():
+    x = noise(3000) @ [[1, 1], [0, 0.15]]
+    x[2500, 1] += 1.5
+    assert opened(Gaussian, x) == [2500]
+
+
+def test_a_budget_on_untimed_events_is_no_looser_than_the_default():
+    assert Detector(Gaussian(2), budget=1 / (7 * DAY)).partial_fit(noise(500)).rate == 1e-4
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.5), (0.9, 0.1), (0.6, 0.3, 0.1)])
+def test_a_mixture_alerts_between_modes_and_not_within_them(shares):
+    x = noise(5000) + 16 * np.random.default_rng(0).choice(len(shares), (5000, 1), p=shares)
+    x[[2000, 4500]] = 8
+    assert [event for event in opened(Mixture, x) if event > 1000] == [2000, 4500]
+
+
+def test_a_mixture_remembers_a_mode_that_rests():
+    x = noise(14_000)
+    x[:5000:2] += 16
+    x[13_000::2] += 16
+    assert not [event for event in opened(Mixture, x) if event >= 13_000]
+
+
+def test_a_series_alerts_when_an_ordinary_value_comes_at_the_wrong_time():
+    times = START + 300_000 * np.arange(288 * 10)
+    daytime = times % DAY > DAY / 2
+    x = 50 * daytime[:, None] + noise(len(times), 1)
+    outage = np.flatnonzero(daytime & (times // DAY == START // DAY + 8))
+    x[outage] -= 50
+    found = [event for event in opened(Series, x, every=300_000) if event > 288 * 4]
+    assert found[0] in outage[:12]
+
+
+def test_a_series_learns_the_weekend():
+    times = START + 1_800_000 * np.arange(48 * 7 * 8)
+    busy = (times % DAY > DAY / 2) & (times // DAY % 7 < 5)
+    x = 50 * busy[:, None] + noise(len(times), 1)
+    holiday = np.flatnonzero(busy)[-60:-50]
+    x[holiday] -= 50
+    found = [event for event in opened(Series, x, every=1_800_000) if event > 48 * 7 * 5]
+    assert found[0] in holiday
