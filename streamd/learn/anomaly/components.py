@@ -140,7 +140,7 @@ def _choose_count(points: Floats, seed: int) -> int:
 
     def merit(count: int) -> float:
         clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None)
-        return float(()
+        return float(
             float(clusters.log_density(points).sum()) - count * points.shape[1] - 0.15 * len(points) * math.log(count)
         )
 
