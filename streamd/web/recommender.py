@@ -1,10 +1,11 @@
 """The calls that a recommender answers."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from streamd.events.limits import ID_BYTES
 from streamd.pipelines.recommender.settings import LONGEST_LIST
 from streamd.web.api import DaemonDep, Json
 
@@ -15,7 +16,10 @@ Ids = Annotated[list[str], Field(max_length=MOST_IDS)]
 
 
 class Filters(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+    # With a longest length, pydantic also refuses text that has no UTF-8 form.
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, str_max_length=ID_BYTES, use_attribute_docstrings=True
+    )
 
     n: int = Field(10, ge=1, le=LONGEST_LIST)
     """How many items."""
@@ -23,6 +27,11 @@ class Filters(BaseModel):
     """Only items in any of these categories."""
     exclude: Ids = []
     """Never these items."""
+
+    @field_validator("category", "exclude", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int) else value
 
 
 class Request(Filters):

@@ -58,6 +58,17 @@ def test_bad_requests_are_refused(daemon, path):
     assert daemon.http.get(f"/v1/pipelines/shop/{path}").status_code in (400, 422)
 
 
+def test_a_body_may_give_one_category_or_exclusion_without_a_list(daemon):
+    answer = daemon.post("shop/recommendations", {"category": "odd", "exclude": 7, "n": 100})
+    assert answer == daemon.get("shop/popular", category="odd", exclude=7, n=100)
+
+
+def test_an_id_with_half_a_character_is_refused(daemon):
+    headers = {"content-type": "application/json"}
+    answer = daemon.http.post("/v1/pipelines/shop/recommendations", content=r'{"user": "\ud800"}', headers=headers)
+    assert answer.status_code == 400
+
+
 def test_an_unknown_item_is_not_found(daemon):
     assert daemon.http.get("/v1/pipelines/shop/items/unknown/similar").status_code == 404
 
