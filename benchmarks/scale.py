@@ -23,7 +23,7 @@ def million(kafka, _):
     stream = Stream(keys=1_000_000)
     with Bench(kafka, stream) as bench:
         daemon, events = bench.daemon({"hosts": gaussian(stream)}).start(), 0
-        for block in stream.warm_up(), stream.steady():
+        for block in stream.warm_up(), stream.steady(0, stream.keys):
             bench.write(block.values, block.keys)
             events += len(block.values)
         before = _wait_for_save(daemon, events)

@@ -1,4 +1,4 @@
-"""How soon an alert can be read, and a prediction is answered, while an independent client produces at a steady pace."""
+"""How soon an alert can be read, and a prediction is answered, while another client produces at a steady pace."""
 
 import http.client
 import json
@@ -23,7 +23,7 @@ SECONDS = 20
 
 def latency(kafka, _):
     for keys in 1000, 1_000_000:
-        stream = Stream(keys=keys, spike_every=200)
+        stream = Stream(keys=keys, spike_every=250)
         with Bench(kafka, stream) as bench:
             daemon, block = bench.daemon({"hosts": gaussian(stream)}).start(), stream.warm_up()
             bench.write(block.values, block.keys)
@@ -37,7 +37,7 @@ def latency(kafka, _):
 @contextmanager
 def _producing(bench, first_offset):
     """Gives the time at which each spike was handed to the producer, by offset."""
-    block, sent, stop = bench.stream.steady(), {}, Event()
+    block, sent, stop = bench.stream.steady(0, 1_000_000), {}, Event()
     producer = Producer({"bootstrap.servers": bench.kafka, "linger.ms": 0, "socket.nagle.disable": True})
     producer.list_topics(bench.topic)
 
@@ -76,9 +76,9 @@ def _alerts(bench, daemon, sent):
         while not saved.done():
             poll()
         started, ended, share = saved.result()
-        while time.perf_counter() < ended + 1:
+        spikes = [offset for offset, at in list(sent.items()) if started <= at <= ended]
+        while max(read, default=0) < spikes[-1] and time.perf_counter() < ended + 30:
             poll()
-    spikes = [offset for offset, at in list(sent.items()) if started <= at <= ended]
     delays = [read[offset] - sent[offset] for offset in spikes if offset in read]
     assert len(delays) >= 0.99 * len(spikes), f"{len(delays)} alerts for {len(spikes)} spikes"
     work = f"Produce to alert readable, {bench.stream.keys:,} keys, p99"

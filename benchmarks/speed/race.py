@@ -23,7 +23,7 @@ class _Lane:
     def round(self):
         """The process is suspended while its backlog is written, so that the producer does not set its pace."""
         process, records = self.entrant.process, self.entrant.events // self._stream.events_per_record
-        block = self._stream.steady().cut(self._position, records)
+        block = self._stream.steady(self._position, records)
         self._position += records
         process.send_signal(signal.SIGSTOP)
         try:

@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamd.events.rows import pick
+
 WARM_KEYS = 1000
 """Keys that get enough events to be judged. Spikes fall on these."""
 WARM_UP = 100
@@ -27,12 +29,6 @@ class Block(NamedTuple):
     keys: list[bytes | None]
     spikes: np.ndarray
     bad: np.ndarray
-
-    def cut(self, start, count):
-        """Past the end, the records repeat."""
-        rows = np.arange(start, start + count) % len(self.values)
-        values, keys = (list(map(column.__getitem__, rows.tolist())) for column in (self.values, self.keys))
-        return Block(values, keys, self.spikes[rows], self.bad[rows])
 
 
 @dataclass(frozen=True)
@@ -73,14 +69,35 @@ class Stream:
         hosts = np.arange(max(warm * repeats, 20_000) if self.about == "metrics" else 20_000) % warm
         return self.records(np.concatenate([hosts, np.arange(warm, self.keys)]), seed=0)
 
-    @lru_cache(maxsize=3)  # noqa: B019
-    def steady(self):
-        """Keys in random order, with spikes and bad records."""
-        count = 1_000_000 if self.about == "ratings" else max(self.keys, 2_000_000 // max(self.features, 10))
-        hosts, spiked = np.random.default_rng(1).integers(self.keys, size=count), np.zeros(count, np.bool_)
+    def steady(self, start, count):
+        """A stretch of the endless records that follow the warm-up. The warm keys take turns to spike."""
+        pool, episode = self._pool(), self._episode
+        positions = np.arange(start, start + count)
+        rows = positions % self._usual
         if self.about == "metrics":
-            for number, row in enumerate(range(self.spike_every // 2, count - CALM, self.spike_every)):
-                hosts[row : row + 1 + CALM], spiked[row] = number % min(self.keys, WARM_KEYS), True
+            turn, place = np.divmod(positions, self.spike_every // self.events_per_record)
+            rows = np.where(place < episode, self._usual + turn % WARM_KEYS * episode + place, rows)
+        return Block(pick(pool.values, rows), pick(pool.keys, rows), pool.spikes[rows], pool.bad[rows])
+
+    @property
+    def _usual(self):
+        """How many different ordinary records there are."""
+        events = 1_000_000 if self.about == "ratings" else max(self.keys, 2_000_000 // max(self.features, 10))
+        return events // self.events_per_record
+
+    @property
+    def _episode(self):
+        """The records that hold a spike and its calm."""
+        return 1 if self.format == "arrow" else 1 + CALM
+
+    @lru_cache(maxsize=6)  # noqa: B019
+    def _pool(self):
+        """The ordinary records, with keys in random order, then an episode for each warm key."""
+        usual, episode = self._usual * self.events_per_record, self._episode * self.events_per_record
+        hosts = np.random.default_rng(1).integers(self.keys, size=usual + WARM_KEYS * episode)
+        hosts[usual:].reshape(-1, episode)[:, : 1 + CALM] = np.arange(WARM_KEYS)[:, None] % self.keys
+        spiked = np.zeros(len(hosts), np.bool_)
+        spiked[usual::episode] = True
         return self.records(hosts, seed=2, spiked=spiked)
 
     def table(self, hosts, seed, spiked=None):
@@ -109,7 +126,7 @@ class Stream:
         values = [encode(event) for batch in table.to_batches(10_000) for event in batch.to_pylist()]
         bad = np.zeros(len(values), np.int64)
         if self.bad_every:
-            bad[self.bad_every // 3 :: self.bad_every] = 1
+            bad[self.bad_every // 3 : self._usual : self.bad_every] = 1
             for number, row in enumerate(np.flatnonzero(bad)):  # by turns cut short, and with text for a number
                 values[row] = values[row][:-9] if number % 2 else values[row].replace(b'"f1":', b'"f1":"oops","was":')
         return Block(values, table.column(0).cast(pa.binary()).to_pylist(), spikes, bad)

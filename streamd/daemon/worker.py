@@ -119,8 +119,9 @@ class Worker:
                 await self._repeat(*self._commands.popleft())
             self.serving = not self._commands
             self._caught_up_at = (self._caught_up_at or _now()) if self.feed.caught_up else None
-            if taken := await self.feed.next(self._batch_size, self._commands[0][1].stamp if self._commands else None):
-                await self._apply(taken)
+            taken = await self.feed.next(self._batch_size, self._commands[0][1].stamp if self._commands else None)
+            while taken and (taken := await self._apply(taken)):
+                await asyncio.sleep(0)
             if self.task.model.needs_ticks and self.serving:
                 await self._tick()
             await asyncio.sleep(0)  # a backlog in memory needs no waiting, and must not starve queries
@@ -134,14 +135,18 @@ class Worker:
                 _, step = self.task.command(command.name, command.arguments)
             await self._commanded(command.name, offset, step)
 
-    async def _apply(self, taken: Taken) -> None:
-        records, started = taken.records, time.perf_counter()
-        name, decoder = self._inputs[records.topic]
-        decode = partial(self._context.registry.decode, decoder, records)
-        batch = await persist(decode, partial(setattr, self, "_registry_fault")) if len(records) else None
+    async def _apply(self, taken: Taken) -> Taken | None:
+        """Learn one batch, and give the records that did not fit in it."""
+        started, batch, rest = time.perf_counter(), None, None
+        name, decoder = self._inputs[taken.records.topic]
+        if len(taken.records):
+            decode = partial(self._context.registry.decode_some, decoder, taken.records)
+            count, batch = await persist(decode, partial(setattr, self, "_registry_fault"))
+            taken, rest = taken.split(count)
+        records = taken.records
         async with self._learning:
             if self._draining:
-                return
+                return None
             if batch:
                 step = await _complete(self.task.apply(batch, name, self.feed.active()))
                 seconds = time.perf_counter() - started
@@ -155,6 +160,7 @@ class Worker:
             self.saver.changed = True
         if records.topic == self.task.settings.topic:
             self._quiet_since = time.monotonic()
+        return rest
 
     async def _tick(self) -> None:
         elapsed = time.monotonic() - self._quiet_since

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamd.errors import StreamdError
 from streamd.events.texts import Bytes, Texts, hash_bytes, hashes, utf8
-from streamd.learn.compiled import Flags, Ints, compiled, inlined
+from streamd.learn.compiled import Flags, Ints, compiled, inlined, uncounted
 from streamd.learn.state import State, Stateful
 
 BYTES_PER_KEY = 72
@@ -176,6 +176,17 @@ def _find(entries: Int32s, text: Bytes, slots: Ints, bounds: Int32s, data: Bytes
 
 
 @inlined
+def _link(entries: Int32s, totals: Ints, row: int) -> None:
+    """As the most recently seen."""
+    entries[row, _OLDER], entries[row, _NEWER] = totals[_NEWEST], _NONE
+    if totals[_NEWEST] == _NONE:
+        totals[_OLDEST] = row
+    else:
+        entries[totals[_NEWEST], _NEWER] = row
+    totals[_NEWEST] = row
+
+
+@inlined
 def _unlink(entries: Int32s, totals: Ints, row: int) -> None:
     older, newer = entries[row, _OLDER], entries[row, _NEWER]
     if older == _NONE:
@@ -234,6 +245,29 @@ def _compact(entries: Int32s, totals: Ints, text: Bytes) -> None:
     totals[_TEXT_USED] = len(data)
 
 
+@uncounted
+def _assign_known(
+    entries: Int32s,
+    totals: Ints,
+    text: Bytes,
+    slots: Ints,
+    bounds: Int32s,
+    data: Bytes,
+    hashed: Ints,
+    rows: Ints,
+    first: int,
+) -> int:
+    """Go on from key `first`, and give the place of the first that is new."""
+    for i in range(first, len(rows)):
+        at = _probe(entries, text, slots, data, int(bounds[i]), int(bounds[i + 1]), int(_tags(hashed[i])))
+        if not slots[at]:
+            return i
+        rows[i] = row = (slots[at] & 0xFFFFFFFF) - 1
+        _unlink(entries, totals, row)
+        _link(entries, totals, row)
+    return len(rows)
+
+
 @compiled
 def _assign(
     entries: Int32s,
@@ -247,38 +281,33 @@ def _assign(
     rows: Ints,
     fresh: Flags,
 ) -> None:
-    for i in range(len(rows)):
+    i = -1
+    for _ in range(len(rows)):
+        i = _assign_known(entries, totals, text, slots, bounds, data, hashed, rows, i + 1)
+        if i == len(rows):
+            break
         start, stop, tag = int(bounds[i]), int(bounds[i + 1]), int(_tags(hashed[i]))
-        row = (slots[_probe(entries, text, slots, data, start, stop, tag)] & 0xFFFFFFFF) - 1
-        if row != _NONE:
-            _unlink(entries, totals, row)
+        fresh[i] = True
+        if totals[_LIVE] == len(entries) or totals[_TEXT_LIVE] + stop - start > most_text:
+            _remove(entries, totals, text, slots, totals[_OLDEST])
+            totals[_EVICTED] += 1
+        if totals[_TEXT_USED] > 2 * totals[_TEXT_LIVE] + 4096:
+            _compact(entries, totals, text)
+        if totals[_FREE] == _NONE:
+            row = totals[_ROWS]
+            totals[_ROWS] += 1
         else:
-            fresh[i] = True
-            if totals[_LIVE] == len(entries) or totals[_TEXT_LIVE] + stop - start > most_text:
-                _remove(entries, totals, text, slots, totals[_OLDEST])
-                totals[_EVICTED] += 1
-            if totals[_TEXT_USED] > 2 * totals[_TEXT_LIVE] + 4096:
-                _compact(entries, totals, text)
-            if totals[_FREE] == _NONE:
-                row = totals[_ROWS]
-                totals[_ROWS] += 1
-            else:
-                row = totals[_FREE]
-                totals[_FREE] = entries[row, _NEWER]
-            at = (tag >> _ROW_BITS) & (len(slots) - 1)
-            while slots[at]:
-                at = (at + 1) & (len(slots) - 1)
-            slots[at] = tag | (row + 1)
-            entries[row, _START], entries[row, _LENGTH] = totals[_TEXT_USED], stop - start
-            for byte in range(stop - start):
-                text[totals[_TEXT_USED] + byte] = data[start + byte]
-            totals[_TEXT_USED] += stop - start
-            totals[_TEXT_LIVE] += stop - start
-            totals[_LIVE] += 1
-
-        entries[row, _OLDER], entries[row, _NEWER] = totals[_NEWEST], _NONE
-        if totals[_NEWEST] == _NONE:
-            totals[_OLDEST] = row
-        else:
-            entries[totals[_NEWEST], _NEWER] = row
-        totals[_NEWEST] = rows[i] = row
+            row = totals[_FREE]
+            totals[_FREE] = entries[row, _NEWER]
+        at = (tag >> _ROW_BITS) & (len(slots) - 1)
+        while slots[at]:
+            at = (at + 1) & (len(slots) - 1)
+        slots[at] = tag | (row + 1)
+        entries[row, _START], entries[row, _LENGTH] = totals[_TEXT_USED], stop - start
+        for byte in range(stop - start):
+            text[totals[_TEXT_USED] + byte] = data[start + byte]
+        totals[_TEXT_USED] += stop - start
+        totals[_TEXT_LIVE] += stop - start
+        totals[_LIVE] += 1
+        _link(entries, totals, row)
+        rows[i] = row

@@ -32,6 +32,13 @@ class Records:
     def __len__(self) -> int:
         return len(self.values)
 
+    def cut(self, start: int, stop: int) -> Records:
+        if start == 0 and stop >= len(self):
+            return self
+        part = slice(start, stop)
+        columns = (self.values, self.keys, self.partitions, self.offsets, self.timestamps)
+        return Records(self.topic, *(column[part] for column in columns))  # type: ignore[arg-type]
+
 
 @dataclass(slots=True)
 class Events:

@@ -1,5 +1,6 @@
 """Records in, events out."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,6 +17,7 @@ from streamd.events.formats.json import JSON_ERRORS, JsonReader, without_frame
 from streamd.events.formats.reader import BadRecordError, Deletion, Reader
 from streamd.events.formats.readers import open_reader
 from streamd.events.record_keys import deleted_id, only_member, parse_key
+from streamd.events.room import BatchFullError, Room
 from streamd.events.rows import Places, PlainRows, Rows, indexes_within, pick, reject
 from streamd.events.schema import Schema
 from streamd.events.shaping import Shaper
@@ -27,6 +29,8 @@ _PATIENCE = 16
 """Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
 _WIDE = 16
 """With more numbers than this, the order of a struct's fields matters."""
+_EVENT_BYTES, _FIELD_BYTES = 200, 16
+"""Roughly what an event, and each of its fields, takes while it is decoded."""
 _BLANK_TABLE = pa.table({"": pa.nulls(1)})
 
 
@@ -34,6 +38,8 @@ _BLANK_TABLE = pa.table({"": pa.nulls(1)})
 class _Parsed:
     """What the records of a batch hold, before shaping."""
 
+    room: Room
+    fan_out_room: Room
     events: list[Any] = field(default_factory=list)
     counts: dict[int, int] = field(default_factory=dict)
     """How many events a record gave, where that is not one."""
@@ -56,6 +62,7 @@ class Decoder:
         self._reader: Reader = open_reader(schema.format, self.schemas)
         self._loose_reader: JsonReader | None = None
         wanted = shaper.number_steps + shaper.other_steps
+        self._event_bytes = _EVENT_BYTES + _FIELD_BYTES * len(wanted)
         typed = schema.format == "json" and all(can_name(steps[0]) for steps in wanted)
         self._unordered = typed and len(shaper.number_steps) > _WIDE
         if typed:
@@ -66,13 +73,25 @@ class Decoder:
 
         It raises `SchemasNeededError` only under a `Registry`, which then fetches them and calls again.
         """
+        return self._decode(records, math.inf)
+
+    def decode_some(self, records: Records) -> tuple[int, Batch]:
+        """As `decode`, for as many of the first records as fit in a batch's memory. Also tells how many that is."""
+        while True:
+            try:
+                return len(records), self._decode(records, limits.BATCH_BYTES)
+            except BatchFullError as full:
+                records = records.cut(0, full.fits)
+
+    def _decode(self, records: Records, room: float) -> Batch:
         if self._unordered and (example := next(filter(None, records.values), None)):
             self._unordered = False
             self._make_structs(example[: 1 << 16])
-        reader, parsed = self._reader, _Parsed()
+        reader = self._reader
         if isinstance(reader, JsonReader):
-            reader, parsed = self._parse_json(reader, records)
+            reader, parsed = self._parse_json(reader, records, room)
         else:
+            parsed = self._nothing_parsed(room)
             for record in range(len(records)):
                 self._parse(reader, records, record, parsed)
         if self.schema.format == "arrow":
@@ -87,6 +106,9 @@ class Decoder:
         batch.skipped += parsed.empty
         return batch
 
+    def _nothing_parsed(self, room: float) -> _Parsed:
+        return _Parsed(Room(room, self._event_bytes), Room(room, self._event_bytes))
+
     def _make_structs(self, example: bytes) -> None:
         """The parser looks for each name where it found the last, so the fields follow an example's order."""
         numbers = sorted(self._shaper.number_steps, key=lambda steps: example.find(f'"{steps[-1]}"'.encode()))
@@ -95,14 +117,14 @@ class Decoder:
         self._reader = JsonReader(Shape(numbers, self._shaper.other_steps), loose, names)
         self._loose_reader = JsonReader(loose, loose, names)
 
-    def _parse_json(self, reader: JsonReader, records: Records) -> tuple[JsonReader, _Parsed]:
+    def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[JsonReader, _Parsed]:
         """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
         values: list[Any] = records.values
         if sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
             values = [value if value and len(value) <= limits.RECORD_BYTES else None for value in values]
         if values and values[0] and is_framed(values[0]):
             values = [value and without_frame(value) for value in values]
-        parsed, record, unusual = _Parsed(), 0, 0
+        parsed, record, unusual = self._nothing_parsed(room), 0, 0
         events, remaining = parsed.events, map(reader.parse_one, values)
         while True:
             before = len(events)
@@ -115,10 +137,11 @@ class Decoder:
             # A producer that often writes "" or "NA" for a number is better served by converting whole columns.
             unusual += record not in parsed.counts
             if unusual > max(_PATIENCE, record // 8) and self._loose_reader and reader is self._reader:
-                return self._parse_json(self._loose_reader, records)
+                return self._parse_json(self._loose_reader, records, room)
             record += 1
 
     def _parse(self, reader: Reader, records: Records, record: int, parsed: _Parsed) -> None:
+        parsed.room.require(record)
         value = records.values[record]
         try:
             if value is not None and len(value) > limits.RECORD_BYTES:
@@ -130,9 +153,12 @@ class Decoder:
                 raise BadRecordError(limits.TOO_MANY_EVENTS)
             elif not events:
                 parsed.empty += 1
+            elif self.schema.format == "arrow":
+                parsed.room.spend(events[0].num_rows, reader.expanded)
             elif BadRecordError in map(type, events):
                 bad = {place: event for place, event in enumerate(events) if isinstance(event, BadRecordError)}
                 parsed.rejects += [reject(records, record, place, str(error)) for place, error in bad.items()]
+                parsed.room.spend(len(bad), 0)
                 good = [place for place in range(len(events)) if place not in bad]
                 if events := [events[place] for place in good]:
                     parsed.indexes[len(parsed.events)] = good
@@ -142,6 +168,7 @@ class Decoder:
         parsed.events += events
         if len(events) != 1:
             parsed.counts[record] = len(events)
+            parsed.room.spend(len(events), reader.expanded)
 
     def _delete(self, reader: Reader, deletion: Deletion, records: Records, record: int, parsed: _Parsed) -> list[Any]:
         parsed.tombstones += 1
@@ -166,7 +193,7 @@ class Decoder:
         if parsed.deleted:
             deleted = PlainRows(list(map(parsed.deleted.get, record.tolist())))
         self.schemas.ask()
-        return self._shaper.shape(rows, Places(records, record, index, advise), keys, deleted)
+        return self._shaper.shape(rows, Places(records, record, index, advise, parsed.fan_out_room), keys, deleted)
 
     def _shape_tables(self, records: Records, parsed: _Parsed) -> Batch:
         """Each of `parsed.events` is one record's table. Neighbours with the same columns are shaped as one."""
@@ -177,7 +204,7 @@ class Decoder:
             counts = np.array([table.num_rows for table in tables])
             rows = TableRows(pa.concat_tables(tables))
             batches.append(self._shape(rows, records, np.repeat(record, counts), indexes_within(counts), parsed))
-        return _join(batches or [self._shape(PlainRows([]), records, *_locate(0, _Parsed()), parsed)])
+        return _join(batches or [self._shape(PlainRows([]), records, *_locate(0, self._nothing_parsed(0)), parsed)])
 
 
 def _locate(size: int, parsed: _Parsed) -> tuple[Ints, Ints]:

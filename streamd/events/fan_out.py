@@ -37,14 +37,19 @@ class FanOut:
         # Producers that convert from XML write a list of one as its only element.
         lists = [(value or [None] if isinstance(value, list) else [value]) if need else [None] for value, need in found]
         counts, rejects = np.fromiter(map(len, lists), np.int64, len(lists)), []
+        copied = self._copied_bytes(fields, counts)
         for amounts, limit, reason in (
             (counts, limits.EVENTS_PER_RECORD, limits.TOO_MANY_EVENTS),
-            (self._copied_bytes(fields, counts), limits.EXPANDED_BYTES, limits.TOO_LARGE_EXPANDED),
+            (copied, limits.EXPANDED_BYTES, limits.TOO_LARGE_EXPANDED),
         ):
             for record in np.flatnonzero(np.bincount(places.record, amounts * (counts > 0)) > limit):
                 rows = np.flatnonzero(places.record == record)
                 rejects.append(places.reject(rows[0], reason))
                 counts[rows] = 0
+        if places.room and fields.size:
+            first = int(places.record[0])
+            events, extra = (np.bincount(places.record - first, amounts * (counts > 0)) for amounts in (counts, copied))
+            places.room.spend_each(first, events, extra)
         if rejects:
             lists = [elements for elements, count in zip(lists, counts, strict=True) if count]
         parents = np.repeat(np.arange(fields.size), counts)

@@ -5,6 +5,8 @@ EXPANDED_BYTES = 256 << 20
 """Of one record, once it is decompressed and each of its events has a copy of what they share."""
 EVENTS_PER_RECORD = 100_000
 """After any fan-out."""
+BATCH_BYTES = 64 << 20
+"""Once a batch's records have expanded to this, the rest wait for the next batch. Nothing is rejected."""
 NESTING = 64
 """Of a value that is kept whole. Parsers give up on any record that nests several hundred deep."""
 ID_BYTES = 4096

@@ -12,6 +12,7 @@ from streamd.events.batch import Records, Reject
 from streamd.events.columns import Column
 from streamd.events.numbers import read_numbers
 from streamd.events.paths import Steps
+from streamd.events.room import Room
 from streamd.learn.compiled import Floats, Ints
 
 
@@ -67,6 +68,8 @@ class Places:
     index: Ints
     advise: Callable[[int, str], str] | None = None
     """Adds to a reason what the record's bytes suggest."""
+    room: Room | None = None
+    """For the events that a fan-out makes."""
 
     def take(self, rows: Ints) -> Self:
         return replace(self, record=self.record[rows], index=self.index[rows])

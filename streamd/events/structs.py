@@ -53,7 +53,7 @@ class Shape:
         self.blank: Any = self.struct()
         # Anything packs as `?`. The pad keeps each row's numbers aligned.
         rest = len(fields) - len(self.numbers)
-        self._row = struct.Struct(f"={len(self.numbers)}d{rest}?{-rest % 8}x")
+        self._row = struct.Struct(f"@{len(self.numbers)}d{rest}?{-rest % 8}x")
         self._plans: dict[Sequence[Steps], tuple[list[_Block], list[int]]] = {}
 
     def adopt(self, other: Any, loose: "Shape") -> Any:

@@ -20,6 +20,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def uncounted(function: Function) -> Function:
+    """As `compiled`, for a loop that allocates nothing itself, and so need not count references at each turn."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
 def inlined(function: Function) -> Function:
     """As `compiled`, for a small helper in a hot loop: a real call would count references to each array passed."""
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", inline="always")(function))

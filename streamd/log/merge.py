@@ -10,7 +10,6 @@ import numpy as np
 from streamd.events.batch import Records
 from streamd.learn.compiled import Ints
 from streamd.log.protocol import Fetched, Partition
-from streamd.log.scan import cut
 
 _TURN = 1000
 """Topics take turns by this many milliseconds. An exact order would cut batches down to single records."""
@@ -20,6 +19,15 @@ class Taken(NamedTuple):
     records: Records
     positions: dict[Partition, int]
     """The offset that follows what was taken, for each partition that moved."""
+
+    def split(self, count: int) -> "tuple[Taken, Taken | None]":
+        """The first records, and the rest if there are any."""
+        if count == len(self.records):
+            return self, None
+        first, rest = self.records.cut(0, count), self.records.cut(count, len(self.records))
+        following = zip(first.partitions.tolist(), (first.offsets + 1).tolist(), strict=True)
+        positions = {Partition(first.topic, number): offset for number, offset in following}
+        return Taken(first, positions), Taken(rest, self.positions)
 
 
 @dataclass
@@ -78,7 +86,7 @@ class Merger:
             if stops is not None:
                 stop = min(stop, int(one.records.offsets.searchsorted(stops[partition])))
             stop = max(stop, one.taken)
-            parts.append(cut(one.records, one.taken, stop))
+            parts.append(one.records.cut(one.taken, stop))
             times.append(one.times[one.taken : stop])
             one.taken = stop
             if stop == len(one.times):

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
@@ -80,9 +80,16 @@ class Registry:
         self._absent: set[int] = set()
         self._absent_until = 0.0
 
-    async def decode(self, decoder: Decoder, records: Records) -> Batch:
+    async def decode_some(self, decoder: Decoder, records: Records) -> tuple[int, Batch]:
         """Raises `UnavailableError`, having rejected nothing, if a schema is needed and the registry is down."""
-        return await self._supply(decoder.schemas, lambda: decoder.decode(records))
+        return await self._supply(decoder.schemas, lambda: decoder.decode_some(records))
+
+    async def decode_all(self, decoder: Decoder, records: Records) -> AsyncIterator[tuple[Records, Batch]]:
+        """The records in as many batches as they need."""
+        while len(records):
+            count, batch = await self.decode_some(decoder, records)
+            yield records.cut(0, count), batch
+            records = records.cut(count, len(records))
 
     async def sample(
         self, format: Format, values: Sequence[bytes | None], envelope: bool = True

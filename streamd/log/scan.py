@@ -33,12 +33,4 @@ async def scan(log: Log, spans: Mapping[Partition, Bounds]) -> AsyncGenerator[Re
                 if position >= end:
                     del left[partition]
                 if count := int(np.searchsorted(records.offsets, end)):
-                    yield cut(records, 0, count)
-
-
-def cut(records: Records, start: int, stop: int) -> Records:
-    if start == 0 and stop >= len(records):
-        return records
-    part = slice(start, stop)
-    columns = (records.values, records.keys, records.partitions, records.offsets, records.timestamps)
-    return Records(records.topic, *(column[part] for column in columns))  # type: ignore[arg-type]
+                    yield records.cut(0, count)

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack
 
 from streamd.engine.model import EVENTS
-from streamd.errors import UnavailableError
+from streamd.errors import StreamdError, UnavailableError
 from streamd.events.batch import Records
 from streamd.events.decoder import Decoder
 from streamd.log.merge import Merger
 from streamd.log.protocol import Bounds, Log, Partition
 from streamd.log.registry import Registry
-from streamd.offline.fields import SAMPLE_SIZE, values_by_field
+from streamd.offline.fields import SAMPLE_SIZE, misread_time, values_by_field
 from streamd.offline.replay import Replay
 
 _BATCH = 20_000
@@ -35,13 +35,16 @@ async def replay_topics(
             log, topics, {p: span for p, span in spans.items() if p.topic in topics}, positions
         ):
             name, decoder = readers[records.topic]
-            replay.learn(await registry.decode(decoder, records), name, active)
+            async for part, batch in registry.decode_all(decoder, records):
+                replay.learn(batch, name, active)
+                if name == EVENTS:
+                    if not replay.rows:
+                        sample = await registry.sample(settings.format, records.values[:SAMPLE_SIZE])
+                        replay.fields = list(values := values_by_field(sample))
+                        if advice := misread_time(decoder.schema, values):
+                            raise StreamdError(f"topic {settings.topic}: {advice}")
+                    replay.end_rows(part.partitions, part.offsets)
             active = [number for number in active if positions[main[number]] < spans[main[number]].end]
-            if name == EVENTS:
-                if not replay.rows:
-                    sample = await registry.sample(settings.format, records.values[:SAMPLE_SIZE])
-                    replay.fields = list(values_by_field(sample))
-                replay.end_rows(records.partitions, records.offsets)
             yield sum(positions[p] - span.start for p, span in spans.items()) / total
     replay.check_learned(f"topic {settings.topic}")
 

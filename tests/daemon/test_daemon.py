@@ -12,6 +12,7 @@ from streamd.daemon.settings import DeadLetterSettings
 from streamd.daemon.store import Claim, Store
 from streamd.engine.step import Job
 from streamd.errors import IncompatibleStateError, NotFoundError, StreamdError, UnavailableError
+from streamd.events import limits
 from streamd.log.protocol import MAX_RECORD_BYTES, Partition, TopicSpec
 from streamd.log.scan import scan
 from tests.daemon.rig import Rig, learned
@@ -39,6 +40,17 @@ async def test_a_tombstone_is_counted_and_passed(log):
         status = await rig.wait_for("hosts", events=2)
     assert (status["events"], status["tombstones"], status["rejected"]) == (2, 1, 0)
     assert await log.committed("test.hosts", [Partition("in", 0)]) == {Partition("in", 0): 3}
+
+
+async def test_records_too_many_for_one_batch_are_each_learned_once(log, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_BYTES", 5000)
+    rig, events = rig_of(log, "hosts"), stream(600)
+    for partition in range(2):
+        await rig.produce("in", [events[at : at + 10] for at in range(0, 600, 10)], partition, partitions=2)
+    async with rig.running():
+        await rig.wait_for("hosts", events=1)
+    async with rig.running():
+        assert (await rig.wait_for("hosts", events=1200, caught_up=True))["events"] == 1200
 
 
 async def test_dead_letters_hold_the_reason_the_place_and_the_bytes(log):

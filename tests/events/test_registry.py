@@ -62,8 +62,8 @@ def avro(client, schema, value, references=()):
     return AvroSerializer(client, confluent.Schema(json.dumps(schema), "AVRO", list(references)))(value, TOPIC)
 
 
-def decode(registry, values, keys=None, **schema):
-    return registry.decode(Decoder(Schema(**schema)), records(values, keys=keys))
+async def decode(registry, values, keys=None, **schema):
+    return (await registry.decode_some(Decoder(Schema(**schema)), records(values, keys=keys)))[1]
 
 
 async def test_avro_evolves(server, client, registry):
@@ -74,6 +74,11 @@ async def test_avro_evolves(server, client, registry):
         batch = await decode(registry, [old, new, None, old], format="avro", numbers=("x", "y"))
         assert (numbers(batch), batch.tombstones) == ([[1, None], [0.5, 2], [1, None]], 1)
     assert len(server.requests) == 2
+
+
+async def test_a_record_whose_schema_id_is_in_a_header_says_so(client, registry):
+    batch = await decode(registry, [avro(client, record(x="int"), {"x": 1})[5:]], format="avro", numbers=("x",))
+    assert "not read from a header" in reasons(batch)[0]
 
 
 async def test_avro_references_and_logical_types(client, registry):
@@ -203,9 +208,9 @@ async def test_a_failing_registry_rejects_nothing(server, client, registry, answ
     decoder, given = Decoder(Schema(format="avro", numbers=("x",))), records([avro(client, record(x="int"), {"x": 1})])
     server.answer = answer
     with pytest.raises(UnavailableError, match="Schema Registry"):
-        await registry.decode(decoder, given)
+        await registry.decode_some(decoder, given)
     server.answer = None
-    assert numbers(await registry.decode(decoder, given)) == [[1]]
+    assert numbers((await registry.decode_some(decoder, given))[1]) == [[1]]
 
 
 async def test_a_registry_that_is_down_stops_only_new_schemas(server, client, registry):

@@ -23,14 +23,16 @@ class ArrowReader(Reader):
     def read(self, value: bytes) -> list[Any]:
         stream = value.removeprefix(FILE_MAGIC)
         try:
-            if decompressed_size(stream) > limits.EXPANDED_BYTES:
+            if (decompressed := decompressed_size(stream)) > limits.EXPANDED_BYTES:
                 raise BadRecordError(limits.TOO_LARGE_EXPANDED)
             table = pa.ipc.RecordBatchStreamReader(stream, options=self._options).read_all()
             if table.num_rows > limits.EVENTS_PER_RECORD:
                 raise BadRecordError(limits.TOO_MANY_EVENTS)
             table.validate(full=True)  # Arrow trusts the offsets that it reads, and would follow bad ones
-            if not table.schema.equals(self._flat) and self._expanded_size(table) > limits.EXPANDED_BYTES:
+            copied = 0 if table.schema.equals(self._flat) else self._expanded_size(table)
+            if copied > limits.EXPANDED_BYTES:
                 raise BadRecordError(limits.TOO_LARGE_EXPANDED)
+            self.expanded = decompressed + copied
         except (pa.ArrowException, OSError, ValueError, struct.error, OverflowError):
             raise BadRecordError("is not valid Arrow IPC") from None
         if not table.num_columns:

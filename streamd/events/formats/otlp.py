@@ -17,7 +17,7 @@ _SCALARS = ("string_value", "bool_value", "int_value", "double_value")
 class OtlpReader(Reader):
     def read(self, value: bytes) -> list[Any]:
         events: list[Any] = []
-        expanded = 0
+        self.expanded = 0
         for resource in _parse(value).resource_metrics:
             shared, shared_size = _tags(resource.resource.attributes), resource.resource.ByteSize()
             for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
@@ -26,8 +26,8 @@ class OtlpReader(Reader):
                 name, data = metric.name, getattr(metric, kind)
                 if len(events) + len(data.data_points) > limits.EVENTS_PER_RECORD:
                     raise BadRecordError(limits.TOO_MANY_EVENTS)
-                expanded += (shared_size + len(name)) * len(data.data_points)
-                if expanded > limits.EXPANDED_BYTES:
+                self.expanded += (shared_size + len(name)) * len(data.data_points)
+                if self.expanded > limits.EXPANDED_BYTES:
                     raise BadRecordError(limits.TOO_LARGE_EXPANDED)
                 sort = kind if kind != "sum" else "counter" if data.is_monotonic else "gauge"
                 events += (

@@ -20,6 +20,9 @@ class Deletion:
 
 
 class Reader(ABC):
+    expanded = 0
+    """The bytes that the last record came to beyond its own, by decompression or by sharing values among events."""
+
     @abstractmethod
     def read(self, value: bytes) -> list[Any] | Deletion:
         """The record's events, with a `BadRecordError` in place of each bad one. Raises it if all are lost."""
