@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,8 @@ logger = structlog.get_logger()
 
 _FENCED_WAIT = 15.0
 """Seconds for the group to say who owns a task that someone else has claimed."""
+_JUST_CONFIRMED = 2.0
+"""Seconds for which the group's last word needs no repeating: that claim was a former owner's."""
 
 
 class Keeper:
@@ -34,6 +37,7 @@ class Keeper:
         self._last_known: Task | None = None
         self._fault = "restoring"
         self._confirmed = asyncio.Event()
+        self._confirmed_at = -_JUST_CONFIRMED
         self.failure: Exception | None = None
         """A fault that is not expected to pass. The task is still tried again now and then."""
         self._running = asyncio.create_task(self._keep())
@@ -66,6 +70,7 @@ class Keeper:
     def confirm(self) -> None:
         """The group has given this instance the task again."""
         self._confirmed.set()
+        self._confirmed_at = time.monotonic()
         if self._worker:
             self._worker.saver.wake()
 
@@ -94,7 +99,8 @@ class Keeper:
             except FencedError as error:
                 self._fault, self._last_known = str(error), None
                 logger.warning("giving the task up", cause=self._fault)
-                self._confirmed.clear()
+                if time.monotonic() - self._confirmed_at > _JUST_CONFIRMED:
+                    self._confirmed.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_FENCED_WAIT):
                         await self._confirmed.wait()

@@ -13,10 +13,12 @@ from streamd.events.keys import key_parts
 from streamd.learn.state import State, Stateful
 
 Resolution = Literal["recovered", "adapted", "evicted", "lost"]
-"""Back to normal; now the normal; the key's model was evicted; the state that knew of it is gone."""
+"""Back to normal; now the normal; the key or the incident was evicted; the state that knew of it is gone."""
 
 RECENT = 200
 """How many resolved incidents are remembered, for the status page and for feedback."""
+MOST_OPEN = 50_000
+"""Open incidents of one task, at about 2 kB each. Past it, a new one displaces the oldest of its type."""
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -108,6 +110,13 @@ class Incidents(Stateful):
             return None
         self.resolved.append(resolved(firing, cause, resolution))
         return self.resolved[-1]
+
+    def make_room(self, newest: Alert) -> Alert | None:
+        """Resolve an incident if `newest` is one too many."""
+        if len(self.open) <= MOST_OPEN:
+            return None
+        oldest = next(alert for alert in self.open.values() if alert.type == newest.type)
+        return None if oldest is newest else self.resolve(oldest.type, Cause(oldest.key, newest.time), "evicted")
 
     def find(self, incident: str) -> Alert | None:
         """The latest alert of an open or recent incident."""

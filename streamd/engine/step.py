@@ -53,7 +53,7 @@ class Step:
     def open(self, type: str, cause: Cause, summary: str, details: dict[str, Any]) -> None:
         """Open an incident for the cause's key, unless one of this type is open."""
         if alert := self.incidents.fire(type, cause, summary, details):
-            self.alerts.append(alert)
+            self.alerts += filter(None, (alert, self.incidents.make_room(alert)))
 
     def resolve(self, type: str, cause: Cause, resolution: Resolution) -> None:
         """Close the incident of this type for the cause's key, if there is one."""

@@ -5,7 +5,7 @@ from base64 import b64decode
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -32,6 +32,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if refusal := self._refusal(scope, Headers(scope=scope)):
             return await refusal(scope, receive, send)
+        MutableHeaders(scope=scope)["content-type"] = "application/json"  # every body is, whatever `curl -d` says
         allowed = MAX_BODY_BYTES * (8 if scope["path"] == PEER_PATH else 1)
 
         async def receive_within_limit() -> Message:

@@ -5,9 +5,10 @@ import threading
 
 from streamd.daemon import daemon as daemon_module
 from streamd.daemon.notifiers.settings import WebhookSettings
+from streamd.daemon.store import Claim, Store
 from streamd.engine.step import Job
 from streamd.errors import StreamdError, UnavailableError
-from streamd.log.protocol import Assignment, Partition
+from streamd.log.protocol import Assignment, Partition, writing
 from streamd.log.writer import QueueWriter
 from tests.daemon.rig import Rig, learned
 from tests.harness import Harness
@@ -124,7 +125,8 @@ async def test_a_refused_topic_stops_no_other_pipeline(log, monkeypatch):
     monkeypatch.setattr("streamd.daemon.topics._LOOK_EVERY", 0.05)
     rig = Rig(log, {"hosts": settings_of("hosts", "wide", sharded=True), "price": settings_of("price")})
     async with rig.running(Wrapped(log, ensure=ensure)) as daemon:
-        await eventually(lambda: not daemon.problems(), 200)
+        await rig.wait_for("hosts", saved_at=1)
+        await eventually(lambda: not daemon.problems())
         await rig.produce("wide", stream(1), partitions=2)
         assert await eventually(daemon.problems) == ["refused to add partitions to test.hosts.control"]
         await rig.produce("in", stream(10))
@@ -168,5 +170,18 @@ async def test_alerts_are_delivered_even_if_their_task_cannot_be_asked(log, monk
     await rig.produce("test.alerts", [firing])
     with Webhook() as hook:
         rig.notifiers, rig.forward = {"webhook": WebhookSettings(url=hook.url)}, unreachable
-        async with rig.running(Wrapped(log, share=share)):
+        async with rig.running(Wrapped(log, share=share)) as daemon:
+            await eventually(lambda: not daemon.problems() or rig.run.done(), 200)
             assert [alert["id"] for alert in await eventually(lambda: hook.received)] == [firing["id"]]
+
+
+async def test_a_task_that_a_former_owner_claimed_is_taken_back_once_the_group_confirms_it(log, monkeypatch):
+    monkeypatch.setattr("streamd.daemon.keeper._FENCED_WAIT", 1000)
+    monkeypatch.setattr("streamd.daemon.keeper._JUST_CONFIRMED", 100)
+    rig = Rig(log, {"price": settings_of("price")})
+    async with rig.running() as daemon, writing(log) as writer:
+        await rig.wait_for("price", saved_at=1)
+        await Claim(Store(log, Partition("test.price.state", 0)), writer).take()
+        daemon._ownership.assigned(daemon._ownership.assignment)  # the former owner has joined again
+        recoveries = ("streamd_recoveries_total", {"pipeline": "price"})
+        await eventually(lambda: daemon.metrics.registry.get_sample_value(*recoveries) and not daemon.problems())

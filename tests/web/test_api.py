@@ -8,6 +8,7 @@ from tests.streams import PIPELINES, stream
 
 NASTY = '<script>"a/b"\n?#%'
 TOKEN = "correct horse"
+AS_CURL = {"content-type": "application/x-www-form-urlencoded"}
 CONFIG = {"pipelines": {name: PIPELINES[name] | {"topic": "in"} for name in ("hosts", "price")}}
 
 
@@ -52,6 +53,7 @@ def test_predict_answers_in_the_shape_that_was_asked_and_learns_nothing(daemon):
         ("GET", "hosts/keys/nobody", None, 404, "key"),
         ("GET", "hosts/clusters", None, 400, "kind anomaly"),
         ("POST", "price/predict", b'[{"cpu": 1}, {"cpu": "abc"}]', 400, "event 1: "),
+        ("POST", "hosts/incidents/none/feedback", b'{"real": true}', 404, "incident"),
         ("POST", "price/predict", b"{", 400, "JSON"),
         ("POST", "price/predict", b"", 400, "empty"),
         ("POST", "price/predict", b"\xff", 400, "UTF-8"),
@@ -61,7 +63,7 @@ def test_predict_answers_in_the_shape_that_was_asked_and_learns_nothing(daemon):
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_request_is_told_why(daemon, method, path, body, code, words):
-    response = daemon.http.request(method, f"/v1/pipelines/{path}", content=body)
+    response = daemon.http.request(method, f"/v1/pipelines/{path}", content=body, headers=AS_CURL)
     assert response.status_code == code
     assert words in response.json()["error"]
 
