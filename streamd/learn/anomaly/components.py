@@ -140,9 +140,8 @@ def _choose_count(points: Floats, seed: int) -> int:
 
     def merit(count: int) -> float:
         clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None)
-        return float(
-            float(clusters.log_density(points).sum()) - count * points.shape[1] - 0.15 * len(points) * math.log(count)
-        )
+        charge = count * points.shape[1] + 0.15 * len(points) * math.log(count)
+        return float(clusters.log_density(points).sum() - charge)
 
     return max((count for count in (1, 2, 4, MAIN) if 24 * count <= len(points)), key=merit)
 
