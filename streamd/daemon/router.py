@@ -20,6 +20,9 @@ from streamd.events.decoder import Decoder
 from streamd.events.schema import RECORD_KEY
 from streamd.log.protocol import Partition
 
+_PREDICTED_AT_ONCE = 500
+"""A long list is answered in parts, so that it holds up no learning, probe or heartbeat."""
+
 
 class Call(msgspec.Struct):
     """One request to one task. It is JSON, so that it can be sent to another instance."""
@@ -65,7 +68,7 @@ class Router:
         """`key` stands for the record's key, which a body does not have."""
         tasks, call = self._tasks(pipeline), Call("predict", pipeline, "", {"body": body, "key": key})
         if pipeline in self._shards:
-            return self._predict(await self._merged(pipeline), body, key)
+            return await self._predict(await self._merged(pipeline), body, key)
         if len(tasks) > 1 and key is not None:
             call.task = await self._holder(pipeline, key)
         return await self.ask(call)
@@ -87,7 +90,7 @@ class Router:
         if call.verb == "command":
             return await keeper.worker.command(call.name, call.arguments)
         if call.verb == "predict":
-            return self._predict(keeper.task, **call.arguments)
+            return await self._predict(keeper.task, **call.arguments)
         return keeper.status() if call.name == "status" else keeper.task.query(call.name, call.arguments)
 
     async def _ask_all(self, call: Call) -> Any:
@@ -111,7 +114,7 @@ class Router:
         except NotFoundError:
             return 0
 
-    def _predict(self, task: Task, body: str, key: str | None) -> Any:
+    async def _predict(self, task: Task, body: str, key: str | None) -> Any:
         decoder = self._decoders[task.pipeline]
         if key is None and RECORD_KEY in decoder.schema.key:
             raise InvalidRequestError("this pipeline uses the record's key; add ?key=KEY to the URL")
@@ -121,7 +124,12 @@ class Router:
         if batch.rejects:
             reject = batch.rejects[0]
             raise InvalidRequestError(f"event {reject.place}: {reject.reason}" if is_list else reject.reason)
-        answers = task.predict(batch.events) if len(batch.events) else []
+        answers, count = [], len(batch.events)
+        for start in range(0, count, _PREDICTED_AT_ONCE):
+            if start:
+                await asyncio.sleep(0)
+            rows = np.arange(start, min(start + _PREDICTED_AT_ONCE, count))
+            answers += task.predict(batch.events if len(rows) == count else batch.events.take(rows))
         return answers if is_list or len(answers) != 1 else answers[0]
 
     async def _merged(self, pipeline: str) -> Task:

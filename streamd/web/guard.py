@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streamd.web.api import Json
@@ -47,7 +48,9 @@ class Guard:
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
-        return await self._app(scope, receive_within_limit, send_with_headers)
+        with suppress(ClientDisconnect):  # a caller that hangs up is no fault of the server's
+            await self._app(scope, receive_within_limit, send_with_headers)
+        return None
 
     def _refusal(self, scope: Scope, headers: Headers) -> Json | None:
         if scope["path"] in _PROBES:

@@ -1,6 +1,7 @@
 """Faults that strike in the middle of the daemon's work."""
 
 import asyncio
+import json
 import threading
 
 from streamd.daemon import daemon as daemon_module
@@ -185,3 +186,14 @@ async def test_a_task_that_a_former_owner_claimed_is_taken_back_once_the_group_c
         daemon._ownership.assigned(daemon._ownership.assignment)  # the former owner has joined again
         recoveries = ("streamd_recoveries_total", {"pipeline": "price"})
         await eventually(lambda: daemon.metrics.registry.get_sample_value(*recoveries) and not daemon.problems())
+
+
+async def test_a_long_list_of_predictions_lets_other_work_run(log):
+    rig, events = Rig(log, {"price": settings_of("price")}), stream(1200)
+    await rig.produce("in", events)
+    async with rig.running() as daemon:
+        await rig.wait_for("price", events=1200)
+        asking = asyncio.create_task(daemon.router.predict("price", json.dumps(events), None))
+        await asyncio.sleep(0)
+        assert not asking.done()
+        assert await asking == [await daemon.router.predict("price", json.dumps(event), None) for event in events]

@@ -1,3 +1,5 @@
+import socket
+
 import httpx
 import pytest
 from pydantic import ValidationError
@@ -66,6 +68,15 @@ def test_a_bad_request_is_told_why(daemon, method, path, body, code, words):
     response = daemon.http.request(method, f"/v1/pipelines/{path}", content=body, headers=AS_CURL)
     assert response.status_code == code
     assert words in response.json()["error"]
+
+
+def test_a_caller_that_hangs_up_leaves_no_traceback(daemon):
+    with socket.create_connection(("127.0.0.1", httpx.URL(daemon.url).port)) as caller:
+        caller.sendall(b"POST /v1/pipelines/price/predict HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{")
+        caller.shutdown(socket.SHUT_WR)
+        caller.recv(1)
+    daemon.get("price")
+    assert "Traceback" not in daemon.log
 
 
 def test_the_api_describes_itself(daemon):
