@@ -12,7 +12,7 @@ router = APIRouter()
 @router.get("/keys")
 async def keys(daemon: DaemonDep, pipeline: str, n: Annotated[int, Query(ge=1, le=1000)] = 100) -> Json:
     """The keys seen most recently, each with its count and warm-up."""
-    return Json(await daemon.query(pipeline, "keys", {"n": n}))
+    return Json((await daemon.query(pipeline, "keys", {"n": n}))[:n])  # each task lists n
 
 
 @router.get("/keys/{key:path}")

@@ -40,11 +40,11 @@ class AnomalyModel(Model):
         self._settings = settings
         self.names = [feature.label for feature in settings.features]
         self.grace, self.needs_ticks = settings.grace_period, bool(settings.window or settings.silence)
-        # Fixed shares, so that adding `silence` does not shrink what the stored models may use.
-        memory = settings.memory // 2 if settings.window else settings.memory
+        for_silence = settings.memory // 4 if settings.silence else 0
+        memory = (settings.memory - for_silence) // (2 if settings.window else 1)
         self.keyed = KeyedDetector(settings, memory)
         self.windows = Windows(settings, settings.columns, memory) if settings.window else None
-        self.silence = Silence(settings.silence, memory // 4) if settings.silence else None
+        self.silence = Silence(settings.silence, for_silence) if settings.silence else None
         self.open: dict[str, str | None] = {}
         """The key of each row that has an open incident, which an eviction would otherwise take with it."""
         self.feedback: dict[str, bool] = {}
