@@ -51,6 +51,8 @@ def init(
     else:
         topic = "-".join(re.findall(r"[A-Za-z0-9_]+", Path(source).name.split(".")[0]))[:100] or "events"
         format, events = _sample_file(source)
+        if Path(source).is_file() and (dates := Guesser(events).unsettled_dates):  # the whole file may settle them
+            format, events = _sample_file(source, time=dates[0])
     if not events:
         raise StreamdError(f"{source} has no events that can be read")
     for event in events if format == "otlp" else ():  # other names for `fields.value`
@@ -63,27 +65,29 @@ def init(
     sys.stdout.buffer.write(text.encode())
 
 
-def _sample_file(path: str) -> Sample:
+def _sample_file(path: str, time: str | None = None) -> Sample:
     from itertools import chain, islice
 
     from streamd.events.files.file import open_file
     from streamd.events.formats.framing import Schemas
     from streamd.events.samples import sample_events, sample_format
+    from streamd.events.schema import Schema
     from streamd.offline.fields import SAMPLE_SIZE
 
     if path != "-" and not Path(path).exists():
         raise StreamdError(f"there is no file {path}; if it is a topic, add --broker HOST:PORT or --config FILE")
-    with open_file(path) as file:
+    with open_file(path, [Schema(time=time)]) as file:
         records = list(islice(chain.from_iterable(c.records() for c in file.chunks(every_column=True)), SAMPLE_SIZE))
     format = (not file.columns and sample_format(records, Schemas())) or "json"
     return format, sample_events(format, records, Schemas(), envelope=False)
 
 
 async def _sample_topic(topic: str, broker: str | None, config: Path | None) -> Sample:
-
     from pydantic import ValidationError
 
     from streamd.config import Connection, load_connection
+    from streamd.events.decoder import Decoder
+    from streamd.events.schema import Schema
     from streamd.log.connect import open_log
     from streamd.log.registry import Registry
     from streamd.offline.fields import SAMPLE_SIZE
@@ -94,13 +98,18 @@ async def _sample_topic(topic: str, broker: str | None, config: Path | None) -> 
     except ValidationError:
         raise StreamdError("--broker must be HOST:PORT, such as localhost:9092") from None
     async with open_log(to.kafka, to.data_dir) as log:
-        values = [value for records in await latest(log, topic, SAMPLE_SIZE) for value in records.values]
+        sample = await latest(log, topic, SAMPLE_SIZE)
+    values = [value for records in sample for value in records.values]
     registry = Registry(to.schema_registry)
     try:
         format = await registry.guess_format(values) or "json"
-        events = await registry.sample(format, values, envelope=False)
+        if (events := await registry.sample(format, values, envelope=False)) or not sample:
+            return format, events
+        _, batch = await registry.decode_some(Decoder(Schema(format)), sample[0])
     finally:
         await registry.close()
-    if not events and format in ("avro", "protobuf") and not to.schema_registry:
+    if format in ("avro", "protobuf") and not to.schema_registry:
         raise StreamdError(f"{topic} needs a Schema Registry; give --config FILE, with `kafka` and `schema_registry`")
+    if batch.rejects:
+        raise StreamdError(f"the records of {topic} cannot be read: {batch.rejects[0].reason}")
     return format, events

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
@@ -22,10 +23,11 @@ def parse_condition(path: str, wanted: Any) -> Test:
     if isinstance(wanted, int | float):
         return lambda text: text is not None and _is_number(text, wanted)
     if isinstance(wanted, str) and ("*" in wanted or "?" in wanted):
-        glob = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
-        return lambda text: text is not None and glob.match(text) is not None
+        glob = re.compile(fnmatch.translate(_composed(wanted).replace("[", "[[]")))
+        return lambda text: text is not None and glob.match(_composed(text)) is not None
     if isinstance(wanted, str | date):
-        return lambda text: text == spell(wanted)
+        exact = _composed(spell(wanted))
+        return lambda text: _composed(text) == exact
     if isinstance(wanted, list | tuple) and wanted and not any(isinstance(choice, Mapping) for choice in wanted):
         choices = [parse_condition(path, choice) for choice in wanted]
         return lambda text: any(choice(text) for choice in choices)
@@ -36,6 +38,11 @@ def parse_condition(path: str, wanted: Any) -> Test:
         f'`where` cannot test `{path}` that way. Give a value, a glob such as "plant-*", a list of one or more of '
         f"them, or {{not: ...}}; reach a nested field by its path, as in `{path}.name`"
     )
+
+
+def _composed(text: str | None) -> str:
+    """An accent may be a character of its own, as macOS writes it, and look just the same."""
+    return unicodedata.normalize("NFC", text or "")
 
 
 def _is_number(text: str, wanted: float) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamd.engine.model import PipelineSettings
 from streamd.events.files.columns import paths_in
+from streamd.events.files.dates import find_spelling
 from streamd.events.paths import Steps, parse_path, spell_path
 from streamd.events.schema import Schema
 from streamd.spelling import did_you_mean
@@ -33,6 +34,14 @@ def absent_fields(schema: Schema, fields: Iterable[Steps]) -> dict[str, str]:
         if wanted and not known.intersection(wanted) and all(root != "key" for root, _ in routes):
             absent[path] = f"no field `{path}`{did_you_mean(path, (spell_path(*steps) for steps in fields))}"
     return absent
+
+
+def misread_time(schema: Schema, values: dict[Steps, list[Any]]) -> str | None:
+    """Advice, if a topic's sample shows dates that a daemon, which judges each alone, would refuse or misread."""
+    if not schema.time or schema.time_format:
+        return None
+    spelling = find_spelling(values.get(steps, []) for _, steps in parse_path(schema.time).routes)
+    return spelling.advice(schema.time) if spelling else None
 
 
 def optional_fields(settings: PipelineSettings) -> set[str]:

@@ -10,11 +10,12 @@ from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 from streamd.errors import StreamdError
+from streamd.events.files.dates import DAY_FIRST, DAY_NUMBERS, DIGITS, find_spelling
 from streamd.events.ids import spell
 from streamd.events.numbers import NOT_A_NUMBER, number
 from streamd.events.paths import Steps, spell_path
 from streamd.events.times import AMBIGUOUS, instant
-from streamd.offline.fields import values_by_field
+from streamd.offline.fields import SAMPLE_SIZE, values_by_field
 from streamd.spelling import did_you_mean
 
 MOST_FEATURES = 1024
@@ -44,10 +45,12 @@ class Field:
     values: list[Any]
     """Scalars, of the events that have the field."""
     events: int
+    within: str = ""
+    """The path of the list whose elements are the events, such as `metrics[].`."""
 
     @property
     def path(self) -> str:
-        return spell_path(*self.steps)
+        return self.within + spell_path(*self.steps)
 
     def named(self, pattern: str) -> bool:
         words = re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])", self.steps[-1])
@@ -82,15 +85,15 @@ class Guesser:
     """Each field serves in one role: taking it removes it from `_free`."""
 
     def __init__(self, events: Sequence[dict[str, Any]]) -> None:
-        scalars = {
-            steps: [value for value in values if not isinstance(value, list | dict) and value != ""]
-            for steps, values in values_by_field(events).items()
-        }
-        self._free = [Field(steps, values, len(events)) for steps, values in scalars.items() if values]
+        self._free = _fields(events)
+        self.unsettled_dates = self._take_all(
+            [f for f in self._free if all(instant(value) == AMBIGUOUS for value in f.values[:20]) and not _as_time(f)]
+        )
+        """The fields of dates such as 03/04/2026 whose order the sample does not show. They serve in no role."""
 
     @property
     def unused(self) -> list[str]:
-        return [field.path for field in self._free]
+        return [field.path for field in self._free] + self.unsettled_dates
 
     def pipeline(self, kind: str | None, target: str | None) -> dict[str, Guess]:
         """The settings but `topic`. `kind` and `target` are the user's choices, if any."""
@@ -171,7 +174,7 @@ class Guesser:
         return {}
 
     def _key(self) -> list[str]:
-        if any(field.steps == ("labels", "__name__") for field in self._free):  # Prometheus
+        if any(field.path == "labels.__name__" for field in self._free):  # Prometheus
             self._take_all([field for field in self._free if field.steps[0] == "labels" or field.steps == ("name",)])
             return ["labels"]
         usual = [field for field in self._free if field.usual]
@@ -206,6 +209,20 @@ class Guesser:
         return [field.path for field in fields]
 
 
+def _fields(events: Sequence[dict[str, Any]], within: str = "") -> list[Field]:
+    """Those of the events; or, where a record only wraps a list of objects, those of the list's elements."""
+    found = values_by_field(events)
+    scalars = {
+        steps: [v for v in values if not isinstance(v, list | dict) and v != ""] for steps, values in found.items()
+    }
+    fields = [Field(steps, values, len(events), within) for steps, values in scalars.items() if values]
+    for steps, values in () if within or any(field.numeric for field in fields) else found.items():
+        elements = [item for value in values if isinstance(value, list) for item in value if isinstance(item, dict)]
+        if len(elements) >= 2 * len(events):
+            return _fields(elements[:SAMPLE_SIZE], f"{spell_path(*steps)}[].")
+    return fields
+
+
 def _as_time(field: Field) -> dict[str, Guess] | None:
     values, time = field.values[:200], {"time": Guess(field.path)}
 
@@ -213,8 +230,11 @@ def _as_time(field: Field) -> dict[str, Guess] | None:
         return sum(map(test, values)) >= 0.75 * len(values)
 
     if mostly(lambda value: number(value) != NOT_A_NUMBER):
-        if field.named(_TIME) and mostly(lambda value: bool(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", str(value)))):
-            return time | {"time_format": Guess("%Y%m%d")}
+        spelling = find_spelling([field.values]) if field.named(_TIME) else None
+        if spelling is DIGITS:
+            return time | {"time_format": Guess("%Y%m%d%H%M%S"[: len(str(values[0])) - 2])}
+        if spelling is DAY_NUMBERS and field.named(r"ts|time|timestamp|(.*_)?(date|datetime|at)"):
+            return time | {"time_format": Guess("spreadsheet", "days since 1900; if they are seconds, write `seconds`")}
         since_1973 = field.named(_TIME) and mostly(lambda value: 1e11 < instant(value) < 1e13)
         counted_from_zero = field.named("ts|time|timestamp") and all(
             instant(a) <= instant(b) for a, b in pairwise(values)
@@ -228,10 +248,9 @@ def _as_time(field: Field) -> dict[str, Guess] | None:
 def _time_format(field: Field) -> str | None:
     """The pattern of dates such as 31/01/2026, if the sample leaves no doubt."""
     clocks = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-    patterns = [
-        mark.join((*order, year)) + clock
-        for mark, order, year, clock in product("/.-", (("%d", "%m"), ("%m", "%d")), ("%Y", "%y"), clocks)
-    ]
     dates = [value for value in field.counts if instant(value) == AMBIGUOUS]
-    fitting = [pattern for pattern in patterns if all(math.isfinite(instant(date, pattern)) for date in dates)]
-    return fitting[0] if len(fitting) == 1 else None
+    if not (spelling := find_spelling([dates])):
+        return None
+    order = ("%d", "%m") if spelling is DAY_FIRST else ("%m", "%d")
+    patterns = (mark.join((*order, year)) + clock for mark, year, clock in product("/.-", ("%Y", "%y"), clocks))
+    return next((pattern for pattern in patterns if all(math.isfinite(instant(date, pattern)) for date in dates)), None)

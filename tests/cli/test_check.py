@@ -41,6 +41,18 @@ def test_a_sample_is_tried(streamd, configure, rows, change, code, message):
     assert ran.code == code
 
 
+@pytest.mark.parametrize(("first", "time_format"), [(20260901, "%Y%m%d"), (46266.5, "spreadsheet")])
+def test_dates_that_a_daemon_would_take_for_seconds_are_a_problem(streamd, configure, first, time_format):
+    Path("m.jsonl").write_text("\n".join(json.dumps({"ts": first + n, "x": n}) for n in range(20)))
+    configure(kind="anomaly", features=["x"], time="ts", time_format=time_format)
+    streamd("send", "c.yaml", "in", "m.jsonl")
+    assert streamd("check", "c.yaml").code == 0
+    configure(kind="anomaly", features=["x"], time="ts")
+    for ran in streamd("check", "c.yaml"), streamd("replay", "c.yaml", "--topic"):
+        assert ran.code == 1
+        assert re.search(f"`ts` holds .*; set `time_format` to .*{time_format}", ran.out + ran.err)
+
+
 def test_a_change_that_the_stored_model_would_refuse_is_a_problem(streamd, configure, rows):
     configure(**HOSTS)
     streamd("send", "c.yaml", "in", "m.jsonl")

@@ -37,6 +37,26 @@ SOURCES = {
         table("when,v", lambda n: (f"{n // 10 + 1:02}/03/2026 08:0{n % 10}", n % 4)),
         {"kind": "anomaly", "time": "when", "time_format": "%d/%m/%Y %H:%M", "features": ["v"]},
     ),
+    "dotted dates": (
+        table("when,v", lambda n: (f"0{n // 50 + 1}.03.2026", n % 4)),
+        {"kind": "anomaly", "time": "when", "time_format": "%d.%m.%Y", "features": ["v"]},
+    ),
+    "dates in either order": (
+        table("when,v", lambda n: (f"0{n // 50 + 1}/03/2026", n % 4)),
+        {"kind": "anomaly", "features": ["v"]},
+    ),
+    "dates settled past the sample": (
+        "when,v\n" + "".join(f"{n // 200 + 1}/03/2026,{n % 4}\n" for n in range(2600)),
+        {"kind": "anomaly", "time": "when", "features": ["v"]},
+    ),
+    "dates in digits": (
+        table("date,v", lambda n: (2026030100 + n // 10, n % 4)),
+        {"kind": "anomaly", "time": "date", "time_format": "%Y%m%d%H", "features": ["v"]},
+    ),
+    "a spreadsheet's dates": (
+        table("ts,v", lambda n: (46266 + n / 8, n % 4)),
+        {"kind": "anomaly", "time": "ts", "time_format": "spreadsheet", "features": ["v"]},
+    ),
     "no header": (
         table("", lambda n: (n / 8, n % 5, n % 2)),
         {"kind": "classification", "target": "column3", "features": ["column1", "column2"]},
@@ -76,6 +96,10 @@ SOURCES = {
         events(lambda n: {"resourceMetrics": [{"scopeMetrics": [{"metrics": [gauge("ab"[n % 2], n)]}]}]}),
         {"kind": "anomaly", "format": "otlp", "key": "name", "time": "timestamp", "features": ["fields.value"]},
     ),
+    "batches": (
+        events(lambda n: {"metrics": [{"host": host, "fields": {"v": n % 7}, "ts": START + n} for host in "ab"]}),
+        {"kind": "anomaly", "key": "metrics[].host", "time": "metrics[].ts", "features": ["metrics[].fields.v"]},
+    ),
     "logs": (
         events(lambda n: {"@timestamp": f"2026-09-01T08:{n // 4:02}:00Z", "message": f"request {n}"}),
         {"kind": "anomaly", "time": "@timestamp", "window": "1m"},
@@ -89,7 +113,9 @@ def test_a_draft_is_sensible_and_replays_as_it_is(streamd, name):
     Path("my data.txt").write_text(content)
     Path("c.yaml").write_text(streamd("init", "my data.txt").out)
     assert YAML().load(Path("c.yaml"))["pipelines"] == {"my-data": expected | {"topic": "my-data"}}
-    assert streamd("replay", "c.yaml", "my data.txt", "--json").lines[0]["events"] == 200
+    (summary,) = streamd("replay", "c.yaml", "my data.txt", "--json").lines
+    assert summary["events"] >= summary["rows"] >= 200
+    assert not summary["rejected"]
 
 
 def test_odd_names_stay_text(streamd):
@@ -122,3 +148,10 @@ def test_a_topic_is_sampled_through_a_config_whose_variables_stay_unexpanded(
     if either_log:
         Path("new.yaml").write_text(streamd("init", topic, "--broker", either_log["kafka"]["bootstrap_servers"]).out)
         assert streamd("check", "new.yaml").code == 0
+
+
+def test_a_topic_that_cannot_be_read_says_why(streamd, configure):
+    configure(kind="anomaly", features=["x"])
+    Path("m.jsonl").write_text("w7,12.5\n")
+    streamd("send", "c.yaml", "in", "m.jsonl")
+    assert "the records of in cannot be read: not valid JSON" in streamd("init", "in", "--config", "c.yaml").err

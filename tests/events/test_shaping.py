@@ -103,6 +103,12 @@ def test_where(condition, matching):
     assert (batch.events.offset.tolist(), batch.skipped) == (matching, len(VALUES) - len(matching))
 
 
+@pytest.mark.parametrize("condition", ["Z\xfcrich", "Zu\u0308rich", "Z?rich", "Z\xfc*"])
+def test_where_takes_an_accent_in_either_spelling(condition):
+    batch = decode([{"site": site} for site in ("Z\xfcrich", "Zu\u0308rich", "Bern")], where={"site": condition})
+    assert batch.events.offset.tolist() == [0, 1]
+
+
 def test_where_comes_before_every_other_check():
     events = [b'{"kind":"b","x":1e999,"k":[],"t":"never"}', {"kind": "b", "x": "abc"}]
     batch = decode(events, where={"kind": "a"}, numbers=("x",), key=("k",), time="t")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,10 +35,14 @@ class Spelling(NamedTuple):
     name: str
     year_first: Callable[[str], str] | None
     """None if the values could be something else, so that the user must choose."""
-    remedy: str
+    time_format: str
+    """Words for the setting that reads them."""
+
+    def advice(self, path: str) -> str:
+        return f"`{path}` holds {self.name}; set `time_format` to {self.time_format}"
 
 
-def _reorder(text: str, day: str, month: str) -> str:
+def _reorder(day: str, month: str, text: str) -> str:
     if not (date := _YEAR_LAST.match(text)):
         return text
     year = int(date["year"])
@@ -52,9 +57,9 @@ def _separate(text: str) -> str:
     return f"{year}-{month}-{day or '01'}T{':'.join(part or '00' for part in clock)}"
 
 
-DAY_FIRST = Spelling("dates with the day first", lambda text: _reorder(text, "one", "two"), '"%d/%m/%Y"')
-MONTH_FIRST = Spelling("dates with the month first", lambda text: _reorder(text, "two", "one"), '"%m/%d/%Y"')
-DIGITS = Spelling("dates in digits alone", _separate, '"%Y%m%d", or as they are spelled')
+DAY_FIRST = Spelling("dates with the day first", partial(_reorder, "one", "two"), 'a pattern like "%d/%m/%Y"')
+MONTH_FIRST = Spelling("dates with the month first", partial(_reorder, "two", "one"), 'a pattern like "%m/%d/%Y"')
+DIGITS = Spelling("dates in digits alone", _separate, 'a pattern like "%Y%m%d"')
 DAY_NUMBERS = Spelling("numbers that may be a spreadsheet's dates, or seconds", None, "spreadsheet, or to seconds")
 
 

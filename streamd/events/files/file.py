@@ -119,7 +119,7 @@ class File:
             yield from chunks
             return
         if not spelling.year_first:
-            raise StreamdError(f"`{path}` in {self.name} holds {spelling.name}; set `time_format` to {spelling.remedy}")
+            raise StreamdError(f"{self.name}: {spelling.advice(path)}")
         self.notes.append(f"`{path}` in {self.name} was read as {spelling.name}; on a topic, set `time_format`")
         for chunk in chunks:
             yield redate(chunk, path, spelling.year_first)

@@ -112,6 +112,8 @@ def _is_data(cells: list[str], body: list[list[str]]) -> bool:
 
 def _number_styles(columns: list[list[str]], delimiter: str) -> dict[int, NumberStyle]:
     """Only where a cell settles it: `12,5` or `1,200.25` does, and `1,200` alone could be either."""
+    if not any(re.search(DECIMAL_POINT.grouping, "".join(cells)) for cells in columns):
+        return {}
     settled: dict[int, NumberStyle] = {}
     numeric: list[int] = []
     for place, cells in enumerate(columns):

@@ -24,10 +24,11 @@ def line_chunks(blocks: Iterable[Block]) -> Iterator[Chunk]:
 
 def document_chunks(pieces: Iterable[tuple[str, bool]], name: str) -> Iterator[Chunk]:
     """The elements of an array, or objects that are each spread over lines."""
-    text, count = "", 0
+    text, count, depth = "", 0, 0
     for piece, last in pieces:
         text, rows, at = text + piece, [], 0
-        while (at := _BETWEEN.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        while between := _BETWEEN.match(text, at):
+            at, depth = between.end(), depth + between[0].count("[") - between[0].count("]")
             try:
                 _, end = _find_end(text, at)
             except (ValueError, RecursionError):  # the next piece may complete it
@@ -37,7 +38,6 @@ def document_chunks(pieces: Iterable[tuple[str, bool]], name: str) -> Iterator[C
         if rows:
             yield Chunk(np.arange(len(rows)) + count + 1, rows)
         text, count = text[at:], count + len(rows)
-        if len(text) > (0 if last else MAX_LINE_BYTES):
-            raise StreamdError(
-                f"cannot read {name}: row {count + 1:,} is not valid JSON, or is over {MAX_LINE_BYTES >> 20} MiB"
-            )
+        if len(text) > MAX_LINE_BYTES or (last and (text or depth)):
+            fault = f"is cut short, is not valid JSON, or is over {MAX_LINE_BYTES >> 20} MiB"
+            raise StreamdError(f"cannot read {name}: row {count + 1:,} {fault}")

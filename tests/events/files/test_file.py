@@ -206,9 +206,10 @@ def test_a_large_file_comes_in_chunks(write):
         (FORMS["parquet"][:-20], "cannot read"),
         (b"PK\x03\x04", "save it as CSV"),
         ("cpu,host,CPU,cpu\n1,a,2,3\n", "2 columns named `cpu`"),
-        ('[\n {"cpu": 1},\n {"cpu": ', "cannot read"),
+        ('[\n {"cpu": 1},\n {"cpu": ', "row 2 is cut short"),
+        ('[{"cpu": 1}, {"cpu": 2}', "row 3 is cut short"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_cannot_be_read_says_why(write, content, message):
     with pytest.raises(StreamdError, match=message):
