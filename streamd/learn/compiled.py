@@ -1,6 +1,12 @@
 """How every kernel is compiled, and the array types that kernels take."""
 
+import re
+import sys
+import warnings
 from collections.abc import Callable
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,16 +21,33 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: Any) -> Function:
     """Compile on first use and cache on disk. The kernel releases the GIL, and divides by zero as numpy does."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    kernel = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if kernel is not function:  # as it is under NUMBA_DISABLE_JIT
+        try:
+            kernel.enable_caching()
+        except RuntimeError:
+            warnings.warn("kernels are compiled at each start; set NUMBA_CACHE_DIR to a writable folder", stacklevel=1)
+        else:
+            # numba checks only the kernel's own file, so after an upgrade it would keep an old helper from another.
+            kernel._cache._cache_file._source_stamp = _stamp(function.__module__)
+    return cast(Function, kernel)
 
 
 def uncounted(function: Function) -> Function:
     """As `compiled`, for a loop that allocates nothing itself, and so need not count references at each turn."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return compiled(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
     """As `compiled`, for a small helper in a hot loop: a real call would count references to each array passed."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", inline="always")(function))
+    return compiled(function, inline="always")
+
+
+@cache
+def _stamp(module: str) -> bytes:
+    """A digest of a module's source, and of all that it imports from its own top-level package."""
+    source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
+    imports = re.findall(rf"^from ({module.partition('.')[0]}\.[\w.]+) import", source, re.MULTILINE)
+    return blake2b(b"".join([source.encode(), *map(_stamp, imports)])).digest()

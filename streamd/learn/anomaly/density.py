@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numba.extending import overload_method, register_jitable
 
-from streamd.learn.compiled import Array, Floats, Function
+from streamd.learn.compiled import Array, Floats, Function, uncounted
 from streamd.learn.state import Stateful
 
 DEFAULT_RATE = 1e-4
@@ -25,14 +25,14 @@ WITHHELD, ORDINARY, ADAPTING, HABITUAL = range(4)
 
 # Code that allocates nothing need not count references, which would cost more than the mathematics.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-# numba's cache notices an edit only in the kernel's own file, so a kernel's name carries a checksum of the others.
+# A loop calls models that it does not import, so its name carries their checksum, for the cache to notice an edit.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def loop(function: Function) -> Function:
-    """As `compiled`, for a kernel that allocates nothing."""
+    """As `uncounted`, for a kernel that calls a model."""
     function.__qualname__ += f"_{_SOURCES:08x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return uncounted(function)
 
 
 def hot(function: Function) -> Function:
