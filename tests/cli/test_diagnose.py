@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from streamd import learn
+
 RANDOM = np.random.default_rng(0)
 X, NOISE = RANDOM.uniform(-3, 3, (600, 30)), RANDOM.normal(size=600)
 
@@ -45,6 +47,19 @@ def test_few_rows_of_many_features_are_variance_and_get_a_penalty(diagnose, kind
     assert found["configured"]["trouble"] == "variance"
     assert found["settings"]["l2"] >= 0.03
     assert found["best"]["test"] < found["configured"]["test"]
+
+
+def test_exact_is_promised_only_what_its_raw_products_can_do(diagnose):
+    x, y = X[:, :1] + 1000, X[:, 0] ** 3 - 4 * X[:, 0] + NOISE / 2
+    (found,) = diagnose(x, y, "--json", model="exact").lines
+    errors = learn.ExactRegression(**found["settings"]).partial_fit(x[:360], y[:360]).predict(x[480:]) - y[480:]
+    assert found["best"]["test"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.1)
+
+
+def test_settings_that_cannot_stay_beside_the_pasted_ones_are_named(diagnose):
+    x, y = X[:, :1], X[:, 0] ** 2 + NOISE / 2
+    assert "without `hidden`:" in diagnose(x, y, model="network", hidden=8).out
+    assert diagnose(x, y, "--json", sharded=True).lines[0]["remove"] == ["sharded"]
 
 
 def test_a_relation_that_changes_is_drift(diagnose):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from streamd.learn.compiled import Floats
+from streamd.learn.supervised.arguments import checked_amount
 
 Method = Literal["newton", "conjugate_gradient", "lbfgs"]
 
@@ -29,24 +30,27 @@ class Cost(ABC):
         if not (np.isfinite(table).all() and np.isfinite(self._y).all()):
             raise ValueError("X and y must be finite")
         self._X = np.column_stack([np.ones(len(table)), table])
-        self._l2 = np.append(0, np.full(table.shape[1], l2))
+        self._l2 = np.append(0, np.full(table.shape[1], checked_amount("l2", l2)))
 
     def value(self, theta: ArrayLike) -> float:
-        return self._value_and_gradient(np.asarray(theta))[0]
+        return self._value_and_gradient(self._checked(theta))[0]
 
     def gradient(self, theta: ArrayLike) -> Floats:
-        return self._value_and_gradient(np.asarray(theta))[1]
+        return self._value_and_gradient(self._checked(theta))[1]
 
     def hessian(self, theta: ArrayLike) -> Floats:
-        curvatures = self._terms(self._X @ np.asarray(theta))[2]
+        curvatures = self._terms(self._X @ self._checked(theta))[2]
         hessian: Floats = self._X.T * curvatures @ self._X / len(self._X) + np.diag(self._l2)
         return hessian
 
     def descend(self, rate: float, steps: int) -> Floats:
         """θ after batch gradient descent from zero."""
         theta = np.zeros(len(self._l2))
-        for _ in range(steps):
-            theta -= rate * self.gradient(theta)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(steps):
+                theta -= rate * self.gradient(theta)
+            if not self.value(theta) <= self.value(np.zeros(len(theta))) * (1 + 1e-9):
+                raise ValueError("the cost rose; lower `rate`, or scale the features")
         return theta
 
     def minimise(self, method: Method = "newton", start: Floats | None = None, steps: int = 1000) -> Floats:
@@ -63,13 +67,18 @@ class Cost(ABC):
             options["ftol"] = 1e-13
         found = optimize.minimize(
             self._value_and_gradient,
-            np.zeros(len(self._l2)) if start is None else start,
+            np.zeros(len(self._l2)) if start is None else self._checked(start),
             jac=True,
             hess=self.hessian if method == "newton" else None,
             method=_SCIPY[method],
             options=options,
         )
         return np.asarray(found.x)
+
+    def _checked(self, theta: ArrayLike) -> Floats:
+        if np.shape(theta) != self._l2.shape:
+            raise ValueError(f"θ must have the shape {self._l2.shape}, with the intercept first")
+        return np.asarray(theta, np.float64)
 
     def _value_and_gradient(self, theta: Floats) -> tuple[float, Floats]:
         costs, errors, _ = self._terms(self._X @ theta)
@@ -90,6 +99,11 @@ class SquaredCost(Cost):
 
 class LogisticCost(Cost):
     """−y·log h − (1 − y)·log(1 − h), where h = 1/(1 + e^(−θ·x)) and y is 0 or 1."""
+
+    def __init__(self, X: ArrayLike, y: ArrayLike, l2: float = 0.0) -> None:
+        super().__init__(X, y, l2)
+        if not np.isin(self._y, (0, 1)).all():
+            raise ValueError("each y must be 0 or 1")
 
     def _terms(self, sums: Floats) -> tuple[Floats, Floats, Floats]:
         h = special.expit(sums)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamd.learn.compiled import Array, Floats
+from streamd.learn.supervised.arguments import checked_amount, checked_count, table_with_gaps
 from streamd.learn.supervised.features import as_tokens
 from streamd.learn.supervised.learner import Capacity, Examples, Learner
-from streamd.learn.supervised.scaling import table_with_gaps
 from streamd.learn.supervised.schedules import Schedule
 
 MAX_CLASSES = 100
@@ -29,9 +29,9 @@ class Estimator(Learner):
         targets = np.full(count, np.nan) if y is None else np.array(y, np.float64)
         if np.isinf(targets).any():
             raise ValueError("y must be finite, or NaN where a value is missing")
+        if y is None and not (self._tables and self.learned[0]):
+            raise ValueError("the model has learned nothing yet; call partial_fit first")
         if not self._tables:
-            if y is None:
-                raise ValueError("the model has learned nothing yet; call partial_fit first")
             self.allocate(Capacity(features, 1, 0 if tokens is None else self.max_tokens, classes))
         if tokens is not None and not self.capacity.tokens:
             raise ValueError("the first call to partial_fit had no tokens, so the model takes none")
@@ -49,16 +49,19 @@ class Descent(Estimator):
         self, learning_rate: Schedule | None = None, batch_size: int = 1, l2: float = 0.0, degree: int = 1
     ) -> None:
         super().__init__(degree, l2)
-        self.learning_rate = Schedule(*learning_rate) if learning_rate else None
-        self.batch_size = batch_size
-        if batch_size < 1 or (self.learning_rate and not (self.learning_rate.c2 > 0 < self.learning_rate.rate(0))):
-            raise ValueError("`batch_size` must be at least 1, and a learning rate and its c2 above 0")
+        self.learning_rate, self.batch_size = learning_rate, checked_count("batch_size", batch_size)
+        if learning_rate is not None:
+            if not isinstance(learning_rate, Schedule):
+                raise TypeError("`learning_rate` must be a Schedule; a constant α is Schedule(c1=0, c2=1, floor=α)")
+            c1, c2, floor = map(checked_amount, learning_rate._fields, learning_rate)
+            if not (c2 and c1 + floor):
+                raise ValueError("`c2` must be above 0, and so must `c1` or `floor`")
 
 
 class Regressor(Estimator):
     def partial_fit(self, X: ArrayLike, y: ArrayLike, tokens: Words = None) -> Self:
         """Learn the rows of X, (n, features), in order. NaN is a missing value."""
-        self.run(self._examples(X, y, tokens))
+        self.run(self._examples(X, np.asarray(y), tokens))
         self.refresh()
         return self
 
@@ -80,10 +83,12 @@ class Classifier(Estimator):
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, tokens: Words = None) -> Self:
         """Learn the rows of X, (n, features), in order. NaN is a missing value, and y may hold new labels."""
-        given = np.asarray(y)
-        if (given != given).any():
-            raise ValueError("y holds NaN, which is not a label")
+        given = np.asarray(y, object)
         numbers = {label: at for at, label in enumerate(dict.fromkeys([*self.labels, *given.ravel().tolist()]))}
+        if any(label is None or label != label for label in numbers):
+            raise ValueError("y holds None or NaN, which is not a label")
+        if len({isinstance(label, str) for label in numbers}) > 1:
+            raise ValueError("the labels must be all strings or all numbers")
         if len(numbers) > MAX_CLASSES:
             raise ValueError(f"y holds {len(numbers):,} labels so far, and a classifier takes {MAX_CLASSES}")
         targets = np.reshape([numbers[label] for label in given.ravel().tolist()], given.shape)
@@ -94,7 +99,8 @@ class Classifier(Estimator):
 
     def predict_proba(self, X: ArrayLike, tokens: Words = None) -> Floats:
         """(n, classes): the probability of each of `classes_`."""
-        return self.run(self._examples(X, None, tokens))[:, np.argsort(np.array(self.labels))]
+        probabilities = self.run(self._examples(X, None, tokens))[:, np.argsort(np.array(self.labels))]
+        return np.asarray(probabilities / probabilities.sum(1, keepdims=True))  # a lone class is certain
 
     def predict(self, X: ArrayLike, tokens: Words = None) -> Array:
         """The likeliest label for each row."""

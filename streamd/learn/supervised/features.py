@@ -6,10 +6,11 @@ from hashlib import blake2b
 from itertools import combinations_with_replacement
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from streamd.learn.compiled import Flags, Floats, Ints, compiled
 from streamd.learn.state import State, Stateful
+from streamd.learn.supervised.arguments import checked_count, table_with_gaps
 
 Tokens = NDArray[np.int64]
 """(n, width): the hash of each of an event's tokens, and 0 in the places left over."""
@@ -20,8 +21,8 @@ def token(name: str) -> int:
 
 
 def as_tokens(events: Sequence[Iterable[str]]) -> Tokens:
-    """The hashes of each event's strings."""
-    hashed = [list(map(token, [names] if isinstance(names, str) else names)) for names in events]
+    """The hashes of each event's names, among which 42 and "42" are one."""
+    hashed = [[token(str(name)) for name in ([names] if np.isscalar(names) else names)] for names in events]
     width = max(map(len, hashed), default=0)
     return np.array([row + [0] * (width - len(row)) for row in hashed], np.int64).reshape(len(hashed), width)
 
@@ -41,9 +42,10 @@ def _factors(features: int, degree: int) -> Ints:
     return np.array([(place[term[:-1]], term[-1]) for term in terms[features:]], np.int64).reshape(-1, 2)
 
 
-def polynomial_terms(X: Floats, degree: int) -> Floats:
+def polynomial_terms(X: ArrayLike, degree: int) -> Floats:
     """Every product of up to `degree` columns: a, b, a², ab, b², … for two."""
-    return _multiply(np.ascontiguousarray(X, np.float64), _factors(X.shape[1], degree))
+    values = table_with_gaps(X, None)
+    return _multiply(values, _factors(values.shape[1], checked_count("degree", degree)))
 
 
 @compiled

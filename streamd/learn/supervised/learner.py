@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from itertools import pairwise
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -13,6 +13,7 @@ import numpy as np
 from streamd.errors import StreamdError
 from streamd.learn.compiled import Array, Flags, Floats, Ints, compiled
 from streamd.learn.state import State, Stateful
+from streamd.learn.supervised.arguments import checked_amount, checked_count
 from streamd.learn.supervised.features import Tokens, Vocabulary, polynomial_terms, products
 from streamd.learn.supervised.scaling import FENCE, FIELDS, Scaled, pooled, standardise
 
@@ -20,8 +21,6 @@ T = TypeVar("T")
 
 VOCABULARY = 1 << 18
 """How many tokens get a weight of their own."""
-
-
 WILD_TARGET = 100
 """In standard deviations. If such targets go on, the deviation soon grows to take them in."""
 
@@ -90,9 +89,7 @@ class Learner(Stateful, ABC):
     """Whether a token counts each time that it occurs in an event."""
 
     def __init__(self, degree: int = 1, l2: float = 0.0) -> None:
-        if degree < 1 or not l2 >= 0:
-            raise ValueError("`degree` must be at least 1, and `l2` at least 0")
-        self.degree, self.l2 = degree, float(l2)
+        self.degree, self.l2 = checked_count("degree", degree), checked_amount("l2", l2)
         self.classes = 0
         """How many classes have been learned."""
         self._tables: dict[str, tuple[Array, tuple[Axis | int, ...]]] = {}
@@ -189,11 +186,11 @@ class Learner(Stateful, ABC):
         both = zip(self._scaled_targets(design), self._scaled_terms(design, trace=True), strict=True)
         return np.column_stack([design.targets, design.terms]), Scaled._make(map(np.column_stack, both))
 
-    def _regress(self, design: Design, learn: Callable[[Floats], Floats]) -> Floats:
-        """Let `learn` predict the standardised targets. A wild one is given to it as missing."""
+    def _tame_targets(self, design: Design) -> Scaled:
+        """The standardised targets, with NaN for one that is missing or wild."""
         z, mean, sigma = self._scaled_targets(design)
         tame = (np.abs(design.targets - mean) <= WILD_TARGET * sigma) | (design.learns & (np.abs(z) < FENCE))
-        return mean + sigma * learn(np.where(tame, z, np.nan))[:, 0]
+        return Scaled(np.where(tame, z, np.nan), mean, sigma)
 
     def _scaled_targets(self, design: Design) -> Scaled:
         targets = design.targets.reshape(-1, 1)

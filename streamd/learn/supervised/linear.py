@@ -23,6 +23,10 @@ from streamd.learn.supervised.schedules import damping, race
 LANES = 4
 DISCOUNT = 0.995
 """Of a lane's loss, at each event."""
+EVIDENCE = 30.0
+"""A classifier's lanes forget nothing until each has lost this much: between rare events the rashest looks best."""
+SHRUNK = 100
+"""The targets have shrunk when this many in a row are under a tenth of their usual size."""
 MAX_LOGIT = 30.0
 CLASSIFIER_CLIP = 6.0
 """A classifier takes a feature as at most this many σ out: its answer is long since settled by then."""
@@ -107,8 +111,7 @@ class Linear(Descent):
 
     def _unit(self, row: int) -> tuple[float, float]:
         """The scale and the origin of the model's output."""
-        moments = self._target_moments[row, 0]
-        return (moments[SIGMA], moments[MEAN]) if moments[COUNT] else (1.0, 0.0)
+        return 1.0, 0.0
 
 
 class LinearRegression(Linear, Regressor):
@@ -116,8 +119,18 @@ class LinearRegression(Linear, Regressor):
 
     _cost = _SQUARED
 
+    def _allocate(self) -> None:
+        super()._allocate()
+        self._held = self._table("held", Axis.ROW, 3)
+
     def _step(self, design: Design) -> Floats:
-        return self._regress(design, lambda targets: self._descend(design, targets, 1))
+        z, mean, sigma = self._tame_targets(design)
+        _hold_unit(self._held, design.rows, z, mean, sigma)
+        return mean + sigma * self._descend(design, z, 1)[:, 0]
+
+    def _unit(self, row: int) -> tuple[float, float]:
+        moments = self._held[row] if self._held[row, SIGMA] else self._target_moments[row, 0]
+        return moments[SIGMA], moments[MEAN]
 
 
 class LogisticRegression(Linear, Classifier):
@@ -142,6 +155,26 @@ class Perceptron(LogisticRegression):
     """h(z) = 1 if θ·z > 0, so it learns only from mistakes. Probabilities are a sigmoid fitted to its margins."""
 
     _cost = _PERCEPTRON
+
+
+@compiled
+def _hold_unit(held: Floats, rows: Ints, z: Floats, means: Floats, sigmas: Floats) -> None:
+    """Once a row's targets have shrunk, keep its μ and σ of that moment, and restate the scaled targets in them.
+
+    The descent is the same in any unit, but not in one that moves: for a very long time, each small step of the
+    running μ would be a large error.
+    """
+    for i in range(len(rows)):
+        row, target = rows[i], means[i] + z[i] * sigmas[i]
+        if sigmas[i] < held[row, SIGMA] / 1000 and not math.isnan(target):  # the held σ came of an absurd value
+            held[row, COUNT] = held[row, SIGMA] = 0.0
+        if held[row, SIGMA]:
+            means[i], sigmas[i] = held[row, MEAN], held[row, SIGMA]
+            z[i] = target if math.isnan(target) else clip((target - means[i]) / sigmas[i], 1e30)
+        elif not math.isnan(target):
+            held[row, COUNT] = held[row, COUNT] + 1 if abs(target) < math.hypot(means[i], sigmas[i]) / 10 else 0
+            if held[row, COUNT] == SHRUNK:
+                held[row, MEAN], held[row, SIGMA] = means[i], sigmas[i]
 
 
 @compiled
@@ -201,6 +234,7 @@ def _descend(
                 y = 1.0 * (y == out)
             updates = events[out, row] // batch_size
             events[out, row] += 1
+            discount = DISCOUNT if cost == _SQUARED or lanes[out, row, _LOSS, leader] > EVIDENCE else 1.0
             for lane in range(LANES):
                 error, curvature = h[lane] - y, 1.0
                 if wild:  # a feature may be absurd: believe no more than ten usual errors
@@ -212,7 +246,7 @@ def _descend(
                     error, curvature = (h[lane] > 0) - y, 0.0
                     loss = abs(error)
                     _calibrate(lanes[out, row], lane, h[lane], y, events[out, row])
-                lanes[out, row, _LOSS, lane] = DISCOUNT * lanes[out, row, _LOSS, lane] + loss
+                lanes[out, row, _LOSS, lane] = discount * lanes[out, row, _LOSS, lane] + loss
                 lanes[out, row, _CURVATURE, lane] += curvature * norm
                 errors[lane], curvatures[lane] = error, curvature
                 steps[lane] = max(rates[lane, 2], rates[lane, 0] / (updates + rates[lane, 1]))

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from streamd.learn.compiled import Floats, Ints, compiled
+from streamd.learn.supervised.arguments import checked_amount, checked_count
 from streamd.learn.supervised.estimators import Regressor
 from streamd.learn.supervised.exact import solve
 from streamd.learn.supervised.learner import Axis, Design
@@ -26,9 +27,7 @@ class LocalRegression(Regressor):
 
     def __init__(self, history: int = 1000, bandwidth: float | None = None, l2: float = 0.0, degree: int = 1) -> None:
         super().__init__(degree, l2)
-        if history < 1:
-            raise ValueError("`history` must be at least 1")
-        self.history, self.bandwidth = history, bandwidth
+        self.history, self.bandwidth = checked_count("history", history), checked_amount("bandwidth", bandwidth or 0)
 
     def _allocate(self) -> None:
         self._values = self._table("values", Axis.ROW, self.history, 1 + self.terms)
@@ -42,7 +41,7 @@ class LocalRegression(Regressor):
         places = np.zeros((len(values), self._places.shape[2]), np.int64)
         for k, slots in enumerate(design.slots.T):
             places[:, k % PLACES] += (slots + 1) << (k // PLACES % 3 * 20)
-        options = float(self.bandwidth or 0), self.l2
+        options = self.bandwidth, self.l2
         return _predict(self._values, self._places, self._events, *options, values, means, sigmas, places, design.rows)
 
 

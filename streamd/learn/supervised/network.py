@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.learn.compiled import Floats, Ints, compiled
+from streamd.learn.supervised.arguments import checked_count
 from streamd.learn.supervised.estimators import Classifier, Descent, Regressor
 from streamd.learn.supervised.learner import Axis, Design
 from streamd.learn.supervised.scaling import FENCE, clip
@@ -23,7 +24,8 @@ ADAPTIVE = Schedule(6, 1000, 0.0006)
 """RMSProp's rate in the output layer."""
 HIDDEN_HASTE = 4.0
 """How much higher it is in the hidden layer, whose noise the output layer averages."""
-SQUARES_MEMORY = 1000
+SQUARES_MEMORY = 10_000
+"""Long, and no step is clipped: either would discount a rare class's events, whose gradients are the large ones."""
 INPUT_CLIP = 6.0
 
 _WEIGHT, _GRADIENT, _SQUARE = range(3)
@@ -32,9 +34,7 @@ _WEIGHT, _GRADIENT, _SQUARE = range(3)
 class Network(Descent):
     def __init__(self, hidden: int = 32, **descent: Any) -> None:
         super().__init__(**descent)
-        if hidden < 1:
-            raise ValueError("`hidden` must be at least 1")
-        self.hidden, self.schedule = hidden, self.learning_rate or ADAPTIVE
+        self.hidden, self.schedule = checked_count("hidden", hidden), self.learning_rate or ADAPTIVE
 
     def parameters(self, row: int) -> dict[str, Any]:
         return {"learning_rate": self.schedule.rate(int(self._events[row]) // self.batch_size)}
@@ -60,7 +60,8 @@ class NetworkRegressor(Network, Regressor):
     """One layer of `hidden` rectified units."""
 
     def _step(self, design: Design) -> Floats:
-        return self._regress(design, lambda targets: self._train(design, targets).clip(-FENCE, FENCE))
+        z, mean, sigma = self._tame_targets(design)
+        return np.asarray(mean + sigma * self._train(design, z)[:, 0].clip(-FENCE, FENCE))
 
 
 class NetworkClassifier(Network, Classifier):
@@ -138,7 +139,7 @@ def _descend(layer: Floats, biases: int, rate: float, batch_size: int, l2: float
         gradient = layer[_GRADIENT, j] / batch_size + l2 * (j >= biases) * layer[_WEIGHT, j]
         if share:
             layer[_SQUARE, j] += share * (gradient * gradient - layer[_SQUARE, j])
-            gradient = min(max(gradient / (math.sqrt(layer[_SQUARE, j]) + 1e-8), -5.0), 5.0)
+            gradient /= math.sqrt(layer[_SQUARE, j]) + 1e-8
         layer[_WEIGHT, j] -= rate * gradient
         layer[_GRADIENT, j] = 0.0
 
@@ -193,7 +194,8 @@ def _train(
         if slots.shape[1]:
             if adaptive:  # in units of the usual blame, which the biases' squares hold
                 for u in range(hidden):
-                    blame[u] = clip(blame[u] / (math.sqrt(inner[row, _SQUARE, u] * batch_size) + 1e-8), 5.0)
+                    square = inner[row, _SQUARE, u] * batch_size + blame[u] ** 2 / min(events[row], SQUARES_MEMORY)
+                    blame[u] /= math.sqrt(square) + 1e-8
             _descend_tokens(tokens, slots[i], blame, rate * damping(rate * curvature), l2, adaptive)
         if events[row] == (updates + 1) * batch_size:
             share, haste = 1 / min(updates + 1, SQUARES_MEMORY), HIDDEN_HASTE

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamd.learn.compiled import Flags, Floats, Ints, compiled
+from streamd.learn.supervised.arguments import table_with_gaps
 
 FENCE = 20.0
 PROOF = 30
@@ -64,18 +65,6 @@ class Scaler:
         if self._moments is None:
             raise ValueError("the scaler has learned nothing yet; call `partial_fit` first")
         return self._moments[0, :, field]
-
-
-def table_with_gaps(X: ArrayLike, columns: int | None) -> Floats:
-    """`X` as kernels take it, if it is a table of numbers and NaN."""
-    table = np.require(X, np.float64, ["C", "W", "E"])
-    if table.ndim != 2 or columns not in (None, table.shape[1]):
-        raise ValueError(
-            f"expected X of shape (rows, {'features' if columns is None else columns}), and got {table.shape}"
-        )
-    if np.isinf(table).any():
-        raise ValueError("X must be finite, or NaN where a value is missing")
-    return table
 
 
 def standardise(

@@ -60,6 +60,8 @@ class Diagnosis:
     best: Study
     naive_test: float
     settings: dict[str, Any]
+    remove: list[str]
+    """Settings of the pipeline that cannot stay beside these."""
     notes: list[str]
 
 
@@ -111,8 +113,14 @@ def diagnose(table: Table, settings: SupervisedSettings) -> Diagnosis:
         _study(best, best, parts, table),
         best.fitter.error(best.fitter.naive_loss(parts.training, parts.test)),
         paste,
+        _conflicts(settings, paste),
         notes,
     )
+
+
+def _conflicts(settings: SupervisedSettings, paste: dict[str, Any]) -> list[str]:
+    pasted = settings.model_copy(update=paste)
+    return pasted.useless() + ["sharded"] * bool(pasted.sharded and pasted.why_not_shardable())
 
 
 def _fit(fitter: Fitter, degree: int, l2: float, parts: Parts, start: Floats | None = None) -> _Fit:

@@ -7,7 +7,7 @@ from streamd.learn.compiled import Floats, Ints
 from streamd.learn.supervised.batch import LogisticCost, SquaredCost
 from streamd.learn.supervised.features import polynomial_terms
 from streamd.learn.supervised.linear import CLASSIFIER_CLIP
-from streamd.learn.supervised.scaling import FENCE, Scaler
+from streamd.learn.supervised.scaling import FENCE, LARGEST, Scaler
 from streamd.offline.diagnose.table import Table
 
 MAX_TOKENS = 300
@@ -23,7 +23,8 @@ class Fitter:
     def __init__(self, table: Table, degree: int, training: Ints) -> None:
         self._classes, self._y, terms = table.classes, table.targets, table.numbers
         if degree > 1:
-            terms = polynomial_terms(Scaler().partial_fit(terms[training]).transform(terms), degree)
+            factors = Scaler().partial_fit(terms[training]).transform(terms) if table.centres_products else terms
+            terms = polynomial_terms(factors, degree).clip(-LARGEST, LARGEST)
         limit = CLASSIFIER_CLIP if table.classes else FENCE
         scaled = Scaler().partial_fit(terms[training]).transform(terms).clip(-limit, limit)
         tokens, counts = np.unique(table.tokens[training][table.tokens[training] != 0], return_counts=True)

@@ -29,6 +29,8 @@ class Table:
     """Numbers, or for a classification the index of each row's class."""
     classes: int
     """0 for a regression."""
+    centres_products: bool
+    """Whether the model standardises features before it multiplies them."""
     notes: list[str]
 
 
@@ -80,6 +82,5 @@ def read_table(settings: SupervisedSettings, path: str, show: Callable[[float | 
         notes.append(f"{rows - labelled:,} rows have no {target}, and were left out")
     if step > 1:
         notes.append(f"one row in {step} of the file's {labelled:,} was used")
-    return Table(
-        numbers, tokens, targets, int(targets.max()) + 1 if settings.kind == "classification" else 0, notes + faults
-    )
+    classes = int(targets.max()) + 1 if settings.kind == "classification" else 0
+    return Table(numbers, tokens, targets, classes, model.learner.centres_products, notes + faults)

@@ -47,7 +47,8 @@ def describe(diagnosis: Diagnosis, pipeline: str) -> Iterator[str]:
         yield "\nNotes"
         yield from (f"  {note}" for note in diagnosis.notes)
 
-    yield f"\nSettings to paste into pipeline {pipeline}:\n"
+    instead = "".join(f", without `{name}`" for name in diagnosis.remove)
+    yield f"\nSettings to paste into pipeline {pipeline}{instead}:\n"
     for name, value in diagnosis.settings.items():
         yield f"    {name}: {np.format_float_positional(value) if isinstance(value, float) else value}"
 

@@ -37,6 +37,7 @@ TRIFLE = 0.25
 """A rise in log loss that is no drift, although between two events of a rare class the loss hardly varies."""
 
 _UNKNOWN = -1
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class Classification(Supervised):
@@ -73,7 +74,12 @@ class Classification(Supervised):
         """Each class as it was first spelled."""
         self._numbers = {_text(label): number for number, label in enumerate(labels)}
         self._hashes = hashes(pa.array(list(self._numbers), pa.string()))
-        self._scored = 0 if self._positive is None else self._numbers.get(self._positive, _UNKNOWN)
+        self._scored = 0 if self._positive is None else self._class_meaning(self._positive)
+
+    def _class_meaning(self, text: str) -> int:
+        """The first class so spelled, where `true`, `yes` and `1` are one spelling, and so are their opposites."""
+        meant = _TRUTHS.get(text.lower(), text)
+        return next((at for own, at in self._numbers.items() if _TRUTHS.get(own.lower(), own) == meant), _UNKNOWN)
 
     def _fixed_target(self, value: Any) -> float:
         if _text(value) not in self._numbers:
@@ -104,12 +110,13 @@ class Classification(Supervised):
         return self.quality.score(examples, served, self._scored), np.full(len(served), TRIFLE)
 
     def _focus(self) -> int | None:
-        """The class that matters: `positive`, or of two classes the one spelled 1 or true, or else the rarer."""
+        """The class that matters: `positive`, or of two classes the one that means true, or else the rarer."""
         if self._positive is not None:
             return self._scored
         if len(self.labels) != 2:
             return None
-        return self._numbers.get("1", self._numbers.get("true", int(self.quality.seen[:2].argmin())))
+        true = self._class_meaning("true")
+        return int(self.quality.seen[:2].argmin()) if true == _UNKNOWN else true
 
     def _measures(self) -> dict[str, Measure]:
         return self.quality.measures(self._focus(), mirrored=self._focus() != self._scored)

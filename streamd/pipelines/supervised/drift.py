@@ -19,6 +19,8 @@ USUAL = 5000.0
 """How many events make the usual loss."""
 CAP = 10.0
 """No event counts for more σ than this, so that a few wild ones are no drift."""
+WAKE = 1e-3
+"""σ counts as at least this share of the worst recent loss: a model errs for a while in the wake of a rare spike."""
 ALLOWANCE, ALARM = 0.35, 55.0
 """An incident opens when the sum of z − `ALLOWANCE`, over any run of events, passes `ALARM`."""
 SMOOTHING = 1 / 200
@@ -26,6 +28,7 @@ CALM = 100
 """How many events in a row must find the smoothed loss ordinary to resolve it."""
 
 _SEEN, _EXCESS, _LEVEL, _EVIDENCE, _OPEN, _BEFORE, _RUN, _RUN_LOSS = range(8)  # `_OPEN` counts an incident's events
+_WORST, _WORST_BEFORE = 8, 9  # in this block of `RECENT` events, and in the last
 _OPENED, _RECOVERED, _ADAPTED = range(3)
 
 
@@ -44,7 +47,7 @@ class Drift(Stateful):
     def __init__(self) -> None:
         self.losses: Floats = np.zeros(RECENT)
         self.moments: Floats = np.zeros((1, 1, FIELDS))
-        self.watch: Floats = np.zeros(8)
+        self.watch: Floats = np.zeros(10)
 
     @property
     def loss(self) -> float | None:
@@ -85,13 +88,15 @@ def _watch(
     for i in range(len(losses)):
         if math.isnan(losses[i]):
             continue
-        recent[int(watch[_SEEN]) % RECENT] = losses[i]
+        place = int(watch[_SEEN]) % RECENT
+        if not place:
+            watch[_WORST], watch[_WORST_BEFORE] = 0.0, watch[_WORST]
+        recent[place], watch[_WORST] = losses[i], max(watch[_WORST], losses[i])
         watch[_SEEN] += 1
-        sigma = max(sigmas[i, 0], trifles[i])
-        rise = z[i, 0] * sigmas[i, 0]
-        excess = min(rise / sigma, CAP) if sigma else 0.0
+        sigma = max(sigmas[i, 0], trifles[i], WAKE * max(watch[_WORST], watch[_WORST_BEFORE]))
+        excess = min((losses[i] - usual[i, 0]) / sigma, CAP) if sigmas[i, 0] else 0.0
         watch[_EXCESS] += SMOOTHING * (excess - watch[_EXCESS])
-        watch[_LEVEL] += SMOOTHING * (usual[i, 0] + rise - watch[_LEVEL])
+        watch[_LEVEL] += SMOOTHING * (usual[i, 0] + z[i, 0] * sigmas[i, 0] - watch[_LEVEL])
         if watch[_OPEN]:
             watch[_OPEN] += 1
             what = _RECOVERED if watch[_LEVEL] <= 1.3 * watch[_BEFORE] + trifles[i] / 10 else _ADAPTED

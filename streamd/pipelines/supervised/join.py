@@ -67,6 +67,8 @@ class Due(NamedTuple):
     """Where not -1, the event arrived in this same batch, at this place, and `served` is yet to be known."""
     before: Ints
     """The event of the batch before which each is learned."""
+    sampling: Flags
+    """For each event of the batch, whether it found the join keeping only a sample."""
 
 
 class Join(Stateful):
@@ -107,7 +109,7 @@ class Join(Stateful):
         due = np.empty((len(ids), self.waiting.ring.entries.shape[1]), np.int64)
         rings = self.waiting.ring, self.early.ring
         count = _label(*rings, self.totals, self.lives, self._holds, ids, targets.view(np.int64), due)
-        return self._due(due[:count], np.zeros(count, np.int64))
+        return self._due(due[:count], np.zeros(count, np.int64), np.empty(0, np.bool_))
 
     def parameters(self) -> dict[str, float]:
         share = 0.5 ** int(self.totals[_HALVINGS])
@@ -131,11 +133,13 @@ class Join(Stateful):
         rings = self.waiting.ring, self.early.ring
         room = len(incoming) + _expiring(rings[0], int(incoming[-1, _SINCE]) - self._wait)
         due, before = np.empty((room, incoming.shape[1]), np.int64), np.empty(room, np.int64)
-        bits = targets.view(np.int64)
-        count = _admit(*rings, self.totals, self.lives, self._holds, self._wait, incoming, fresh, bits, due, before)
-        return self._due(due[:count], before[:count])
+        bits, sampling = targets.view(np.int64), np.empty(len(incoming), np.bool_)
+        count = _admit(
+            *rings, self.totals, self.lives, self._holds, self._wait, incoming, fresh, bits, due, before, sampling
+        )
+        return self._due(due[:count], before[:count], sampling)
 
-    def _due(self, entries: Ints, before: Ints) -> Due:
+    def _due(self, entries: Ints, before: Ints, sampling: Flags) -> Due:
         floats = entries.view(np.float64)
         columns = (
             floats[:, self._numbers : self._tokens],
@@ -144,7 +148,7 @@ class Join(Stateful):
             entries[:, _ROW],
         )
         examples = Examples._make([*(column.copy() for column in columns), np.zeros(len(entries), np.bool_)])
-        return Due(examples, floats[:, _SERVED : self._numbers].copy(), entries[:, _SOURCE], before)
+        return Due(examples, floats[:, _SERVED : self._numbers].copy(), entries[:, _SOURCE], before, sampling)
 
 
 @compiled
@@ -227,6 +231,7 @@ def _admit(
     targets: Ints,
     due: Ints,
     before: Ints,
+    sampling: Flags,
 ) -> int:
     entries, ends, capacity, count = waiting.entries, waiting.ends, len(waiting.entries), np.int64(0)
     for i in range(len(incoming)):
@@ -248,6 +253,7 @@ def _admit(
             ends[_TAIL] += 1
         if totals[_HALVINGS] and now - totals[_CHANGED] >= wait and ends[_HEAD] - ends[_TAIL] < capacity // 3:
             totals[_HALVINGS], totals[_CHANGED] = totals[_HALVINGS] - 1, now
+        sampling[i] = totals[_HALVINGS] > 0
         lives[row] += fresh[i]
         if not hashed or _find(waiting, hashed) >= 0:
             continue

@@ -80,6 +80,7 @@ class Supervised(Model):
             due = self.join.admit(joint_ids(events, tuple(late.match)), examples, watermarks)
             served = self._learn_among(due, examples, events, step)
             self.join.record(served)
+            _report_sampling(due.sampling, step, lambda place: _cause(events, place))
         else:
             served = self._serve(examples)
             self._judge(examples, served, step, lambda place: _cause(events, place))
@@ -89,7 +90,9 @@ class Supervised(Model):
 
     def advance(self, step: Step) -> Iterable[Job[Any]]:
         if self.join:
-            self._learn_due(self.join.advance(step.now), step)
+            due = self.join.advance(step.now)
+            self._learn_due(due, step)
+            _report_sampling(due.sampling, step, lambda _: Cause(None, step.now))
         return ()
 
     def predict(self, events: Events) -> Results:
@@ -242,6 +245,17 @@ class Supervised(Model):
         return self._name_outputs(outputs)
 
 
+def _report_sampling(sampling: Flags, step: Step, cause: Callable[[int], Cause]) -> None:
+    """An incident is open while the join keeps only a sample."""
+    before = np.append(("sampling", None) in step.incidents.open, sampling[:-1])
+    for place in np.flatnonzero(sampling != before).tolist():
+        if sampling[place]:
+            summary = "more events wait for labels than fit, so only a fair sample is learned; raise `memory`"
+            step.open("sampling", cause(place), summary, {})
+        else:
+            step.resolve("sampling", cause(place), "recovered")
+
+
 def _cause(events: Events, row: int) -> Cause:
-    """Drift is the whole pipeline's, whichever key's event showed it."""
+    """An incident is the whole pipeline's, whichever key's event showed it."""
     return Cause.of(events, row)._replace(key=None, kept={})

@@ -24,7 +24,6 @@ LEARNERS: dict[str, Callable[[RegressionSettings], Learner]] = {
     "network": lambda settings: NetworkRegressor(settings.hidden, **descent(settings)),
 }
 
-
 TRIFLE = 1e-3
 """A rise of this share of the naive cost is no drift, although a perfect model's cost hardly varies."""
 
@@ -51,8 +50,8 @@ class Regression(Supervised):
         return {"prediction": served[:, 0]}
 
     def _costs(self, examples: Examples, served: Floats) -> tuple[Floats, Floats]:
-        costs = self.quality.score(examples, served)
-        return costs[0], TRIFLE * costs[1]
+        costs, *naive = self.quality.score(examples, served)
+        return costs, TRIFLE * np.minimum(*naive)  # one absurd target spoils the mean's cost for good
 
     def _measures(self) -> dict[str, Measure]:
         return self.quality.measures()

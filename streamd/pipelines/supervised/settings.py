@@ -131,6 +131,11 @@ class SupervisedSettings(PipelineSettings):
         match = self.late_labels.match if self.late_labels else None
         return self.model_dump(include=names | own) | {"late_labels.match": match}
 
+    def useless(self) -> list[str]:
+        """The settings that are given, and belong to another model."""
+        given = self.model_dump(exclude_defaults=True)
+        return [name for name, models in _MODELS_WITH.items() if name in given and self.model not in models]
+
     def why_not_shardable(self) -> str | None:
         if self.key:
             return "a model per key is spread over partitions by `key: $key`, with nothing to merge"
@@ -160,10 +165,8 @@ class SupervisedSettings(PipelineSettings):
                 f"{len(self.features):,} features at degree {self.degree} make {self.terms:,} terms, and model "
                 f"{self.model} takes {limit:,}; use fewer `features` or a lower `degree`"
             )
-        for name, models in _MODELS_WITH.items():
-            field = type(self).model_fields.get(name)
-            if field and self.model not in models and getattr(self, name) != field.default:
-                raise ValueError(f"model {self.model} has no use for `{name}`; remove it")
+        if useless := self.useless():
+            raise ValueError(f"model {self.model} has no use for `{useless[0]}`; remove it")
         return self
 
     @model_validator(mode="after")

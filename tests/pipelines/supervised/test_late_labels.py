@@ -51,12 +51,14 @@ def test_labels_that_come_only_for_fraud_teach_the_true_base_rate(memory, sample
     assert found["learned_events"] + found["waiting_events"] + found["unsampled_events"] == 40_000
 
 
-def test_the_sample_widens_again_when_events_slow_down():
+def test_sampling_is_an_incident_that_ends_when_events_slow_down():
     harness, (events, _) = fraud("30m", memory="100kB", time="at"), payments(4000)
     harness.feed([event | {"at": 1.79e9 + event["id"] / 10} for event in events[:3000]])
     assert numbers(harness)["join_sample_ratio"] < 0.5
+    assert [(alert["type"], alert["status"]) for alert in harness.alerts] == [("sampling", "firing")]
     harness.feed([event | {"at": 1.79e9 + event["id"] * 30} for event in events[3000:]])
     assert numbers(harness)["join_sample_ratio"] == 1
+    assert column(harness.alerts, "resolution") == [None, "recovered"]
 
 
 def test_with_otherwise_both_classes_wait_to_the_end_and_ticks_end_the_wait():
@@ -126,5 +128,5 @@ def test_batching_and_restarts_change_nothing(changes):
             harness.feed(events[start : start + 400], batch_size=size)
             report(harness, start + 200 + np.flatnonzero(frauds[start + 200 : start + 600]), batch_size=size)
         pieces.restart()
-    assert pieces.results == whole.results
+    assert (pieces.results, pieces.alerts) == (whole.results, whole.alerts)
     assert pieces.snapshot() == whole.snapshot()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from scipy import special
 from sklearn import metrics
 
 from streamd.pipelines.supervised.quality import BLOCK
@@ -80,6 +81,14 @@ def test_labels_come_out_as_they_were_spelled(labels):
     assert column(results, "score") == pytest.approx([0, 1], abs=0.1)
 
 
+@pytest.mark.parametrize("labels", [(0, 1), ("False", "True"), ("no", "yes"), (False, True)])
+@pytest.mark.parametrize("positive", [True, 1, "yes"])
+def test_positive_finds_the_true_class_however_either_is_spelled(labels, positive):
+    harness = pipeline("classification", positive=positive)
+    harness.feed([{"area": n % 2, "band": labels[n % 2]} for n in range(50)])
+    assert column(harness.predict([{"area": 0}, {"area": 1}]), "score") == pytest.approx([0, 1], abs=0.1)
+
+
 def test_a_label_past_the_limit_is_a_dead_letter_and_its_neighbours_are_learned():
     harness = pipeline("classification", max_classes=3)
     results = harness.feed([{"area": 1, "band": band} for band in [1, "1", "b", "c", "d", "b", "e"]])
@@ -154,11 +163,52 @@ def test_a_relation_that_turns_round_is_an_incident_from_which_the_model_recover
     assert column(harness.alerts, "resolution") == [None, "recovered"]
 
 
-def test_a_rare_class_is_no_drift():
-    harness, random = pipeline("classification"), np.random.default_rng(0)
+def test_drift_is_still_noticed_long_after_an_absurd_target():
+    harness, events = pipeline(), noisy("regression", np.repeat([1, 6], [6000, 1000]), 0)
+    events[1000]["price"] = 1e50
+    harness.feed(events)
+    assert column(harness.alerts, "type") == ["drift"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_target_that_is_nearly_always_zero_is_no_drift(seed):
+    harness, draws = pipeline(), np.random.default_rng(seed).random((20_000, 3)).tolist()
     harness.task.wants_results = False
-    harness.feed([{"area": x, "band": chance < 0.001} for x, chance in random.random((100_000, 2)).tolist()])
+    harness.feed([{"area": a, "rooms": b, "price": 100 * (chance < 0.001)} for a, b, chance in draws])
     assert harness.alerts == []
+
+
+@pytest.mark.parametrize(("model", "excess"), [("logistic", 1.06), ("network", 1.2)])
+def test_a_class_of_one_in_a_thousand_is_learned_and_is_no_drift(model, excess):
+    harness, random = pipeline("classification", model, positive=True), np.random.default_rng(0)
+    x = random.normal(size=100_000)
+    chances = special.expit(1.5 * x - 8)
+    events = [
+        {"area": a, "band": b} for a, b in zip(x.tolist(), (random.random(len(x)) < chances).tolist(), strict=True)
+    ]
+    harness.task.wants_results = False
+    harness.feed(events)
+    assert np.mean(column(harness.predict(events[:5000]), "score")) == pytest.approx(chances.mean(), rel=0.6)
+    least = metrics.log_loss(column(events, "band"), chances)
+    assert harness.query("status")["quality"]["log_loss"]["model"] < excess * least
+    assert harness.alerts == []
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e-3, 1e3, 1e6])
+def test_a_target_that_changes_its_unit_is_learned_again(factor):
+    harness = pipeline()
+    harness.feed(SALES)
+    events = [sale | {"price": sale["price"] * factor} for sale in sales(3000, seed=1)]
+    errors = np.subtract(column(harness.feed(events)), column(events, "price"))[-500:]
+    assert np.abs(errors).mean() < 8 * factor  # the noise alone makes 4
+    assert harness.query("status")["parameters"]["weights"]["area"] == pytest.approx(2 * factor, rel=0.1)
+    assert factor < 1 or harness.alerts[0]["source"]["offset"] < 3100
+
+
+def test_an_absurd_target_among_zeros_leaves_no_lasting_unit():
+    harness = pipeline()
+    harness.feed([sale | {"price": 1e90 * (sale["id"] == 50)} for sale in SALES[:1500]])
+    assert column(harness.feed(SALES))[-100:] == pytest.approx(column(SALES[-100:], "price"), abs=40)
 
 
 @pytest.mark.parametrize(
