@@ -48,7 +48,8 @@ class Delimited:
             wanted = self._filled(rows, np.frombuffer(data, np.uint8)[bounds[:-1]])
             if block.last and wanted.any() and _TOTALS.match(rows[(end := np.flatnonzero(wanted)[-1])].as_py()):
                 faults[int(lines[end])] = "this is a row of totals"
-            faults |= dict.fromkeys(lines[_not_text(rows)].tolist(), "a byte is not text; save the file as UTF-8")
+            if not data.isascii():
+                faults |= dict.fromkeys(lines[_not_text(rows)].tolist(), "a byte is not text; save the file as UTF-8")
             if faults:
                 wanted &= ~np.isin(lines, list(faults))
             if not wanted.all():
@@ -97,7 +98,7 @@ class Delimited:
             rows, lines = self._of_full_width(rows, lines, faults)
             table = self._parse(rows, ())
         columns = {
-            name: _tidy(column.combine_chunks(), padded, self._layout.styles.get(place))
+            name: _tidy(column.chunk(0), padded, self._layout.styles.get(place))
             for (name, place), column in zip(self._places.items(), table.columns, strict=True)
         }
         rejects = [Reject(0, line, 0, fault) for line, fault in sorted(faults.items())]

@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -254,3 +255,17 @@ def test_a_row_and_its_record_give_the_same_event(write, content):
     np.testing.assert_array_equal(one.numbers, other.numbers)
     assert (one.key, one.texts, one.kept) == (other.key, other.texts, other.kept)
     assert (one.time.tolist(), one.quoted["label"].tolist()) == (other.time.tolist(), other.quoted["label"].tolist())
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_no_jumble_of_marks_crashes_or_moves_a_row(write, delimiter):
+    chance = random.Random(0)
+    marks = ['"', '"', '""', delimiter, delimiter, " ", "\n", "a", "1", "\0", "\ufeff", "é"]
+    for _ in range(40):
+        jumbles = ["".join(chance.choices(marks, k=chance.randrange(9))) for _ in range(3)]
+        text = f"host{delimiter}cpu\n" + f"a{delimiter}0\n" * 20
+        text += "".join(f"{jumble}\nsound{delimiter}{n}\n" for n, jumble in enumerate(jumbles))
+        rows, lines = read(write(text)), text.split("\n")
+        sound = {line: row for line, row in rows.items() if row[0] == "sound"}
+        assert all(lines[line - 1] == f"sound{delimiter}{cpu:.0f}" for line, (_, cpu) in sound.items())
+        assert len(lines) - 1 in sound
