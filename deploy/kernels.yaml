@@ -8,7 +8,7 @@ pipelines:
   windows: {<<: *anomaly, window: 1s, silence: 1m}
   pivot: {<<: *anomaly, window: 1s, pivot: {name: n, value: v}}
 
-  linear: &regression {kind: regression, topic: t, features: [a, b], categories: [c], target: y}
+  linear: &regression {kind: regression, topic: t, features: [a, b], categories: [c], target: y, results: true}
   keyed: {<<: *regression, key: k, degree: 2, batch_size: 4, text: [w], calendar: [hour]}
   exact: {<<: *regression, model: exact}
   local: {<<: *regression, model: local}
