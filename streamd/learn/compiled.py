@@ -48,6 +48,10 @@ def inlined(function: Function) -> Function:
 @cache
 def _stamp(module: str) -> bytes:
     """A digest of a module's source, and of all that it imports from its own top-level package."""
-    source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
-    imports = re.findall(rf"^from ({module.partition('.')[0]}\.[\w.]+) import", source, re.MULTILINE)
-    return blake2b(b"".join([source.encode(), *map(_stamp, imports)])).digest()
+    imports = re.compile(rf"^from ({module.partition('.')[0]}\.[\w.]+) import", re.MULTILINE)
+    digest, reached = blake2b(), [module]
+    for name in reached:
+        source = Path(sys.modules[name].__file__ or "").read_text("utf-8")
+        digest.update(source.encode())
+        reached += [found for found in imports.findall(source) if found in sys.modules and found not in reached]
+    return digest.digest()
