@@ -75,7 +75,7 @@ class Bench(ExitStack):
             await asyncio.gather(*stored)
 
     def _delete_topics(self):
-        admin = AdminClient({"bootstrap.servers": self.kafka})
+        admin = AdminClient({"bootstrap.servers": self.kafka, "log_level": 4})
         mine = [topic for topic in admin.list_topics(timeout=30).topics if self.name in topic]
         for deleted in admin.delete_topics(mine).values():
             deleted.result()

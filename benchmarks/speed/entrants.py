@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import Consumer, TopicPartition
 
+from benchmarks.speed.bench import cpu_meter
 from benchmarks.speed.peers import Job
 from benchmarks.speed.streams import Stream
 from tests.services import wait_until
@@ -37,12 +38,10 @@ class Daemon:
         self.process = self._daemon.process
 
     def wait_for(self, events, rejected):
+        wait_until(self._resting, 300, "streamd to rest")  # questions would add to its work
         wait_until(self._daemon.ready, 200, "streamd to be ready")
         for pipeline in self.pipelines:
-            deadline = time.monotonic() + 300
-            while (status := self._daemon.get(pipeline))["events"] + status["rejected"] < events + rejected:
-                assert time.monotonic() < deadline, status
-                time.sleep(0.2)  # each question costs the daemon a little
+            status = self._daemon.wait_for(pipeline, events=events, rejected=rejected)
             assert (status["events"], status["rejected"]) == (events, rejected), status
             if self.pipelines[pipeline].get("results"):
                 wait_until(lambda name=pipeline: self._stored(f"{name}.results") == events, what="the results")
@@ -60,6 +59,11 @@ class Daemon:
                 measure, sign = ("accuracy", 1) if "accuracy" in quality else ("rmse", -1)
                 model, baseline = quality[measure].values()
                 assert sign * model > sign * baseline, quality
+
+    def _resting(self):
+        share = cpu_meter(self.process)
+        time.sleep(0.2)
+        return share() < 0.01
 
     def _stored(self, topic):
         consumer = Consumer({"bootstrap.servers": self._bench.kafka, "group.id": "unused"})

@@ -38,7 +38,9 @@ def latency(kafka, _):
 def _producing(bench, first_offset):
     """Gives the time at which each spike was handed to the producer, by offset."""
     block, sent, stop = bench.stream.steady(0, 1_000_000), {}, Event()
-    producer = Producer({"bootstrap.servers": bench.kafka, "linger.ms": 0, "socket.nagle.disable": True})
+    # With no linger, each event would be a request of its own. The millisecond counts towards the delay.
+    settings = {"linger.ms": 1, "enable.idempotence": True, "socket.nagle.disable": True}
+    producer = Producer({"bootstrap.servers": bench.kafka} | settings)
     producer.list_topics(bench.topic)
 
     def produce():

@@ -1,12 +1,10 @@
 """Settings of the whole process, which suit work that comes in batches."""
 
 import atexit
-import ctypes
 import gc
 import os
-import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from streamd.daemon.allocator import keep_freed_buffers
 
 
 def tune_process() -> None:
@@ -15,8 +13,5 @@ def tune_process() -> None:
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     gc.set_threshold(50_000, 20, 100)  # imports and batches make thousands of objects that hold no cycles
     atexit.register(gc.freeze)  # or exiting would spend a fifth of a second collecting numba's objects
-    if platform.libc_ver()[0] == "glibc":
-        # By default, each batch's buffers go back to the kernel, and the next batch faults them in again.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # a second allocator would hoard memory of its own
+    keep_freed_buffers()

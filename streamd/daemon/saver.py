@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 import structlog
 
+from streamd.daemon.allocator import release_freed_memory
 from streamd.daemon.context import Context
 from streamd.daemon.outbox import Outbox, confirm
 from streamd.daemon.progress import Progress
@@ -88,6 +89,7 @@ class Saver:
 
     async def _save(self) -> None:
         log, names, task = self._context.log, self._context.names, self._task
+        await asyncio.to_thread(release_freed_memory)  # memory peaks with the copy
         # 1. Copy between batches. Queries go on meanwhile.
         async with self._learning:
             if self._learning.cut_short:

@@ -137,7 +137,7 @@ class Worker:
 
     async def _apply(self, taken: Taken) -> Taken | None:
         """Learn one batch, and give the records that did not fit in it."""
-        started, batch, rest = time.perf_counter(), None, None
+        started, worked, batch, rest = time.perf_counter(), time.thread_time(), None, None
         name, decoder = self._inputs[taken.records.topic]
         if len(taken.records):
             decode = partial(self._context.registry.decode_some, decoder, taken.records)
@@ -152,8 +152,9 @@ class Worker:
                 seconds = time.perf_counter() - started
                 await self._outbox.send(step, records)
                 self.vitals.record(records, step, seconds)
-                # Size follows the cost of a record, but grows only as fast as batches fill.
-                fits = len(records) * _BATCH_SECONDS / seconds
+                # Size follows the CPU cost of a record, but grows only as fast as batches fill. By the wall clock,
+                # a busy machine would get small batches, and so still more work.
+                fits = len(records) * _BATCH_SECONDS / max(time.thread_time() - worked, 1e-6)
                 if fits < len(records) or fits > self._batch_size:
                     self._batch_size = round(max(1, self._batch_size / 2, min(fits, 2 * self._batch_size)))
             self.feed.advance(taken)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from itertools import chain
@@ -28,6 +29,8 @@ class Records:
     offsets: Ints
     timestamps: Ints
     """Milliseconds since the epoch."""
+    longest: float = math.inf
+    """No value has more bytes than this. A log that knows it saves the decoder a pass."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -36,8 +39,8 @@ class Records:
         if start == 0 and stop >= len(self):
             return self
         part = slice(start, stop)
-        columns = (self.values, self.keys, self.partitions, self.offsets, self.timestamps)
-        return Records(self.topic, *(column[part] for column in columns))  # type: ignore[arg-type]
+        places = self.partitions[part], self.offsets[part], self.timestamps[part]
+        return Records(self.topic, self.values[part], self.keys[part], *places, self.longest)
 
 
 @dataclass(slots=True)

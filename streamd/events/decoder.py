@@ -120,7 +120,7 @@ class Decoder:
     def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[JsonReader, _Parsed]:
         """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
         values: list[Any] = records.values
-        if sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
+        if records.longest > limits.RECORD_BYTES and sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
             values = [value if value and len(value) <= limits.RECORD_BYTES else None for value in values]
         if values and values[0] and is_framed(values[0]):
             values = [value and without_frame(value) for value in values]

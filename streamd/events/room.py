@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamd.learn.compiled import Floats
+from streamd.learn.compiled import Array
 
 
 class BatchFullError(Exception):
@@ -28,7 +28,7 @@ class Room:
     def spend(self, events: int, other_bytes: int) -> None:
         self.left -= events * self.per_event + other_bytes
 
-    def spend_each(self, first: int, events: Floats, other_bytes: Floats) -> None:
+    def spend_each(self, first: int, events: Array, other_bytes: Array) -> None:
         """For consecutive records, of which `first` is the first."""
         self.require(first)
         spent = np.cumsum(events * self.per_event + other_bytes)

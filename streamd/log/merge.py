@@ -110,4 +110,5 @@ def _interleave(parts: list[Records], times: list[Ints]) -> Records:
         np.concatenate([part.partitions for part in parts])[order],
         np.concatenate([part.offsets for part in parts])[order],
         np.concatenate([part.timestamps for part in parts])[order],
+        max(part.longest for part in parts),
     )

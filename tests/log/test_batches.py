@@ -85,3 +85,11 @@ def test_a_header_name_that_is_not_text_is_harmless(compress):
     assert records.offsets.tolist() == list(range(12))
     assert (records.keys, records.values) == (4 * [b"k", None, b""], 4 * [b"a", b"b", None])
     assert records.timestamps.tolist() == 4 * [500, 501, 502]
+
+
+@pytest.mark.parametrize("compression", [0, 1])
+def test_no_value_is_longer_than_the_records_say(compression):
+    builder = DefaultRecordBatchBuilder(2, compression, False, -1, -1, -1, 2**20)
+    builder.append(0, 0, None, bytes(100_000), [])
+    records = Unpacker(PARTITION, bytes(builder.build()), [], 0, 1).take().records
+    assert 100_000 <= records.cut(0, 0).longest < 101_000

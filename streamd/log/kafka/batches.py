@@ -92,7 +92,9 @@ class Unpacker:
             skip = int(np.searchsorted(offsets, self._position))
             del values[:skip], keys[:skip], offsets[:skip], stamps[:skip]
         self._position = max(position, self._position)
-        return Fetched(self._partition, self._columns(values, keys, offsets, stamps), self._position, self._end)
+        records = self._columns(values, keys, offsets, stamps)
+        records.longest = max(size, len(self._data))
+        return Fetched(self._partition, records, self._position, self._end)
 
     def _note_aborts(self, offset: int) -> None:
         while self._upcoming_aborts and self._upcoming_aborts[-1][1] <= offset:
