@@ -139,7 +139,8 @@ def _choose_count(points: Floats, seed: int) -> int:
     """The number of clusters under which the rows are likeliest, less a charge for each."""
 
     def merit(count: int) -> float:
-        clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None)
+        # Unshrunk, or it would pay to chop correlated features into pieces, which make their tails look anomalous.
+        clusters = _gather(points, kmeans(points, count, 1, 10, seed)[1] if count > 1 else None, shrinkage=0.0)
         charge = count * points.shape[1] + 0.15 * len(points) * math.log(count)
         return float(clusters.log_density(points).sum() - charge)
 
@@ -161,7 +162,9 @@ def _minor_modes(far: Floats, usual: Floats, main: _Clusters, least: float, seed
     return _Clusters(*(part[apart] for part in minor)) if apart.any() else None
 
 
-def _gather(points: Floats, labels: Ints | None, pooled: Floats | None = None) -> _Clusters:
+def _gather(
+    points: Floats, labels: Ints | None, pooled: Floats | None = None, shrinkage: float = SHRINKAGE
+) -> _Clusters:
     """A Gaussian for each label, or one for all. A small cluster's covariance is pulled towards the pooled one."""
     groups = [points] if labels is None else [points[labels == label] for label in np.flatnonzero(np.bincount(labels))]
     rows = np.array([len(group) for group in groups], float)
@@ -172,7 +175,7 @@ def _gather(points: Floats, labels: Ints | None, pooled: Floats | None = None) -
     covariances = (scatters + prior * pooled) / (rows + prior)[:, None, None]
     within = pooled.diagonal()
     ridge = np.where(within > 1e-24, np.minimum(0.1 * within, 1e-3), 1e-3)
-    covariances = covariances * (1 - SHRINKAGE + SHRINKAGE * identity) + np.diag(ridge)
+    covariances = covariances * (1 - shrinkage + shrinkage * identity) + np.diag(ridge)
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(1, 2)
     log_peaks = (np.log(np.einsum("kjj->kj", whiteners)) - 0.5 * LOG_2PI).sum(axis=1) + np.log(rows)
     return _Clusters(means, covariances, rows, whiteners, log_peaks)

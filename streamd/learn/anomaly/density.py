@@ -94,6 +94,8 @@ class Habits(NamedTuple):
     """Calm events in a row that end an incident."""
     calm_below: float = 0.75
     """The share of the threshold under which a score is calm."""
+    cumulative: bool = False
+    """Whether a run of raised scores adds up to an anomaly."""
 
 
 class Density(Stateful, ABC):

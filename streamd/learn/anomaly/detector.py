@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from streamd.learn.anomaly import watch as loop
 from streamd.learn.anomaly.density import Density, records
+from streamd.learn.anomaly.features import FEATURE
 from streamd.learn.anomaly.gaussian import Gaussian
 from streamd.learn.anomaly.labels import BINS, count_label, labelled_threshold
 from streamd.learn.anomaly.tail import TAIL
@@ -37,7 +38,7 @@ class Detector(Stateful):
     """
 
     per_row = ("key_bytes",)
-    saved = ("density", "calibration", "pools", "labelled", "feedback", "totals", "limits")
+    saved = ("density", "calibration", "pools", "feature_bytes", "labelled", "feedback", "totals", "limits")
 
     def __init__(
         self,
@@ -53,6 +54,7 @@ class Detector(Stateful):
         self.key_bytes, self.keys = records(density.keys, loop.KEY)
         self.calibration, calibration = records(1, CALIBRATION)
         self.pools, pools = records(2, TAIL)
+        self.feature_bytes, self._features = records(density.features, FEATURE)
         self.labelled: Floats = np.zeros((2, BINS))
         self.feedback: Floats = np.zeros((2, BINS))
         self.totals: Ints = np.zeros(loop.CONFUSION + 4, np.int64)
@@ -75,6 +77,7 @@ class Detector(Stateful):
             probation,
             habits.calm,
             habits.calm_below,
+            habits.cumulative,
             strict=rate is not None,
             selective=bool(rules[:, :2].any()),
             rules=rules,
@@ -104,7 +107,7 @@ class Detector(Stateful):
         self, stream: Stream, verdicts: Verdicts, learning: bool = True, with_density: bool = True
     ) -> Iterator[tuple[int, int]]:
         """Judge and learn each event. Yields (event, signal) as incidents open and close, before learning more."""
-        state = self.density.kernels, self.threshold, self._policy, self.keys, self.totals, self._work
+        state = self.density.kernels, self.threshold, self._policy, self.keys, self._features, self.totals, self._work
         at = 0
         while at < len(stream.x):
             at, signals = loop.watch(*state, stream, verdicts, at, learning, with_density)
@@ -189,6 +192,7 @@ class Detector(Stateful):
         self.feedback += other.feedback
         if other.threshold.calibration["events"] > self.threshold.calibration["events"]:
             self.calibration[:], self.pools[:] = other.calibration, other.pools
+            self.feature_bytes[:] = other.feature_bytes
 
     def _run(self, x: ArrayLike, times: ArrayLike | None, learning: bool) -> Verdicts:
         table = np.require(x, np.float64, ["C", "W", "E"])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Density, cold, hot, loop
+from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Density, Habits, cold, hot, loop
 from streamd.learn.anomaly.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
 from streamd.learn.compiled import Array, Floats
 
@@ -30,6 +30,8 @@ class Gaussian(Density):
     `horizon` of them, and those of an incident are left out. A full Σ also gives unusual ones less weight, and
     shrinks its correlations.
     """
+
+    habits = Habits(cumulative=True)
 
     def __init__(
         self, features: int, keys: int = 1, *, full: bool = True, robust: bool = True, horizon: int = 5000

@@ -29,6 +29,9 @@ CALIBRATION = np.dtype(
         ("labels", np.int64),
     ]
 )
+RAISED = 2.0
+"""Scores above this add to a key's strain, and are anomalous once it is strained."""
+_STRAINED = 70  # in tenths of a sigma
 _PACE_EVERY = 64
 _HIGH, _HIGH_SHARE = 3.0, 0.00135  # a score, and the share of Gaussian events that pass it
 _KEY_HORIZON = 32_768.0
@@ -74,6 +77,18 @@ def _is_plain(key: Any) -> bool:
     slack = 0.1 + 3 / math.sqrt(key["tail"]["events"] + 1)
     unlike = max(abs(key["level"]), abs(key["jitter"] - _GAUSSIAN_JITTER))
     return not (key["tail"]["heavy"] or key["habitual"] or unlike > slack)
+
+
+@hot
+def is_strained(key: Any, pool: int) -> bool:
+    """Whether a plain key's last few scores, none anomalous alone, are together too high for chance (a CUSUM test)."""
+    independent = pool == 0 and key["jitter"] > 0.75 * _GAUSSIAN_JITTER and key["tail"]["events"] > 48
+    return bool(key["strain"] >= _STRAINED and independent)
+
+
+@hot
+def add_strain(key: Any, score: float, limit: float) -> None:
+    key["strain"] = min(max(key["strain"] + 10 * (min(score, limit, 6.0) - RAISED), 0.0), 1.5 * _STRAINED)
 
 
 @hot

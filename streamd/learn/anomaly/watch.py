@@ -11,7 +11,18 @@ import numpy as np
 from streamd.learn.anomaly import tail as tails
 from streamd.learn.anomaly.density import ADAPTING, HABITUAL, ORDINARY, WITHHELD, Kernels, cold, hot, loop
 from streamd.learn.anomaly.distance import LARGEST
-from streamd.learn.anomaly.threshold import Threshold, count_event, current, is_labelled, learn_label, learn_score
+from streamd.learn.anomaly.features import WATCHED, is_blip, is_unprecedented, learn_reach, learn_steps
+from streamd.learn.anomaly.threshold import (
+    RAISED,
+    Threshold,
+    add_strain,
+    count_event,
+    current,
+    is_labelled,
+    is_strained,
+    learn_label,
+    learn_score,
+)
 from streamd.learn.anomaly.transforms import restore
 from streamd.learn.compiled import Array, Flags, Floats, Ints
 
@@ -39,11 +50,17 @@ KEY = np.dtype(
         ("habitual", np.bool_),  # a recent one was
         ("adapted", np.bool_),
         ("warm", np.bool_),
+        ("unsettled", np.int8),  # events left in which an anomaly counts as flapping
+        ("strain", np.int8),  # how far recent scores have been raised, in all
     ],
     align=True,
 )
 TOLERANCE = 25.0
 """The unrest at which even a well-behaved key's excursions are taken for its habit."""
+NOTABLE = 2.5
+"""Lower scores have no bearing on the threshold."""
+FLAPPING, STEADY = 15, 40
+"""An incident that opens within this many events of the last one's end takes this many calm ones to end."""
 WARM, MISSING, CONFUSION = 0, 1, 2
 """The places in `totals`. The last four count labelled events, at CONFUSION + 2·real + anomalous."""
 
@@ -55,6 +72,7 @@ class Policy(NamedTuple):
     probation: int
     calm: int
     calm_below: float
+    cumulative: bool
     strict: bool
     """The user gave a rate per event, so the benefit of any doubt goes to keeping it."""
     selective: bool
@@ -89,6 +107,7 @@ def watch(
     threshold: Threshold,
     policy: Policy,
     keys: Array,
+    features: Array,
     totals: Ints,
     x: Floats,
     stream: Stream,
@@ -120,22 +139,36 @@ def watch(
 
         limit, own, pool = current(threshold, key)
         by_density = fixed and not is_labelled(threshold)
-        score, strange, wanted = math.nan, False, False
+        automatic = not (fixed or is_labelled(threshold))
+        rare = threshold.calibration[0]["gaussian"] if automatic and x.shape[1] > 1 else math.inf
+        bar = min(limit, RAISED) if automatic and policy.cumulative and is_strained(key, pool) else limit
+        usual = verdicts.expected[i if bands else 0]
+        score, strange, wanted, unprecedented = math.nan, False, False, False
+        evidence, ruled_out = math.nan, False
         for view in range(2):  # the event as it is, then without the departures that the user does not care about
             found, log_p = density.score_event(row, x[view], time, with_density or fixed)
-            wanted = log_p < policy.log_epsilon if by_density else found > limit
+            wanted = log_p < policy.log_epsilon if by_density else found > bar
             if key["count"] < policy.probation:
-                score, wanted = found, False
+                score, evidence, wanted = found, found, False
                 break
-            if view:
-                break
-            score, strange = found, wanted
-            verdicts.score[i], verdicts.log_p[i] = score, log_p
-            usual = verdicts.expected[i if bands else 0]
-            if bands or strange:
+            notable = wanted or found > rare or (policy.selective and found > NOTABLE)
+            if not view and (bands or notable):
                 for j in range(x.shape[1]):
                     usual[0, j], usual[1, j] = density.usual_value(row, j, time)
-            if not (strange and policy.selective and _mask(policy.rules, usual, x)):
+            unprecedented = found > rare and is_unprecedented(features, x[view], usual)
+            wanted |= unprecedented
+            if view:
+                wanted &= strange
+                if ruled_out:  # what the user does not care about must not raise the threshold for what they do
+                    evidence = 0.0 if math.isnan(found) else min(found, score)
+                break
+            score, evidence, strange = found, found, wanted
+            verdicts.score[i], verdicts.log_p[i] = score, log_p
+            if not notable:
+                break
+            brief = strange and automatic and (key["run"] < 2 or key["calm"] > 0)
+            ruled_out, blip = _mask(policy.rules, features, brief, usual, x)
+            if not (ruled_out or blip):
                 break
         verdicts.anomalous[i] = wanted
         if not learning:
@@ -147,6 +180,8 @@ def watch(
         key["count"] += 1
         totals[MISSING] += missing
         count_event(threshold, stream.clock[i])
+        if key["count"] <= WATCHED:
+            learn_steps(features, x[0])
         trust, signals, label = ORDINARY, 0, stream.labels[i] if len(stream.labels) else -1
         if not math.isnan(score):
             if not key["warm"] and key["count"] > policy.probation:
@@ -154,17 +189,26 @@ def watch(
                 totals[WARM] += 1
             leak = max(threshold.calibration[0]["rate"], 1e-4 if policy.strict else 1e-3)
             key["unrest"] = max(key["unrest"] - leak, 0.0)
+            add_strain(key, evidence, limit)
+            counted = wanted or not ruled_out
             if not key["run"]:
-                key["routine"] = strange and not by_density and key["unrest"] > _tolerance(key, pool, policy)
+                far = strange and evidence >= (1.5 if pool else 1.2) * limit
+                stark = wanted and (far or unprecedented)
+                restless = strange and counted and key["unrest"] > _tolerance(key, pool, policy, stark)
+                key["routine"] = restless and not by_density
                 key["habitual"] = key["routine"] or (key["habitual"] and key["unrest"] > 0)
                 # A fault far beyond the threshold is no evidence about the tail: it would hide the next one.
-                if not strange or key["routine"] or score < (1.5 if pool else 1.2) * limit:
-                    learn_score(threshold, key, score, limit, own, pool)
+                if key["routine"] or not far:
+                    learn_score(threshold, key, evidence, limit, own, pool)
+                    if evidence > rare and (key["routine"] or not unprecedented):
+                        learn_reach(features, x[int(ruled_out)], usual)
             if strange or key["run"]:
                 calm = not strange and (by_density or score < policy.calm_below * limit)
-                trust, signals = _follow(key, calm, policy.patience, policy.calm)
+                trust = _follow(key, calm, counted, policy.patience, policy.calm)
                 if key["run"] == policy.patience + 1 and trust >= ADAPTING:
                     key["relearning"] = density.relearn_key(row)
+            if key["open"] or key["unsettled"]:
+                signals = _settle(key, wanted, policy.patience)
             if label >= 0 and key["warm"]:
                 totals[CONFUSION + 2 * label + wanted] += 1
                 learn_label(threshold, score, label)
@@ -176,37 +220,54 @@ def watch(
 
 
 @cold
-def _follow(key: Any, calm: bool, patience: int, calm_needed: int) -> tuple[int, int]:
-    """Take an excursion one event further. Gives the trust to put in the event, and a signal if an incident ends."""
+def _follow(key: Any, calm: bool, counted: bool, patience: int, calm_needed: int) -> int:
+    """Take an excursion one event further, and give the trust to put in the event."""
     if not key["run"]:
-        key["unrest"] = min(key["unrest"] + 1, 2 * TOLERANCE)
+        key["unrest"] = min(key["unrest"] + counted, 2 * TOLERANCE)
     key["run"] = min(key["run"] + 1, NEVER - 1)
     if key["relearning"]:
         key["relearning"] -= 1
-        return ADAPTING, 0
+        return ADAPTING
     key["calm"] = key["calm"] + 1 if calm else 0
     if key["calm"] >= calm_needed:
-        signal = (ADAPTED if key["adapted"] else RECOVERED) if key["open"] else 0
         key["run"] = key["calm"] = 0
-        key["open"] = key["adapted"] = False
-        return ORDINARY, signal
+        key["adapted"] &= key["open"]
     if calm:
-        return ORDINARY, 0
+        return ORDINARY
     if key["run"] <= min(patience, 50):
-        key["unrest"] += 1 / 25
+        key["unrest"] += counted / 25
     if key["run"] > patience:
         key["adapted"], key["run"] = True, patience + 1
-    return HABITUAL if key["routine"] else ADAPTING if key["run"] > patience else WITHHELD, 0
+    return HABITUAL if key["routine"] else ADAPTING if key["run"] > patience else WITHHELD
+
+
+@cold
+def _settle(key: Any, anomalous: bool, patience: int) -> int:
+    """Close an incident once its excursion is over, unless it is flapping. Gives the signal, if any."""
+    key["unsettled"] = STEADY if anomalous and key["unsettled"] else max(key["unsettled"] - 1, 0)
+    if key["open"] and key["unsettled"] and key["routine"]:
+        key["adapted"] = True
+    if not key["open"] or key["run"] or key["unsettled"]:
+        return 0
+    signal = ADAPTED if key["adapted"] else RECOVERED
+    key["open"] = key["adapted"] = False
+    key["unsettled"] = FLAPPING if patience else 0
+    return signal
 
 
 @hot
-def _tolerance(key: Any, pool: int, policy: Policy) -> float:
-    """How much unrest is put down to faults. The better a key has behaved, the more; a first fault always is."""
+def _tolerance(key: Any, pool: int, policy: Policy, stark: bool) -> float:
+    """How much unrest is put down to faults. A first fault always is, and more with each calm stretch.
+
+    A heavy tail explains what is just past the threshold, but not a `stark` fault.
+    """
     if policy.patience == NEVER:
         return math.inf
     if pool and policy.strict:
         return 0.5
-    return 2.5 if key["tail"]["heavy"] else min(max(key["count"] / 150, 0.5 if policy.strict else 2.5), TOLERANCE)
+    if key["tail"]["heavy"] and not stark:
+        return 2.5
+    return min(max(key["count"] / 150, 0.5 if policy.strict else 2.5), TOLERANCE)
 
 
 @hot
@@ -217,19 +278,23 @@ def matters(rule: Floats, value: float, usual: float) -> bool:
 
 
 @cold
-def _mask(rules: Floats, usual: Floats, x: Floats) -> bool:
-    """Copy `x[0]` to `x[1]`, without the features whose departure does not matter. Tells whether there were any."""
-    masked = False
+def _mask(rules: Floats, features: Array, brief: bool, usual: Floats, x: Floats) -> tuple[bool, bool]:
+    """Copy `x[0]` to `x[1]`, without the departures that a rule ignores or, if `brief`, that are blips.
+
+    Tells whether there were any of each.
+    """
+    any_ignored = any_blip = False
     for j in range(len(rules)):
         ignored = not matters(rules[j], x[0, j], usual[0, j])
-        x[1, j] = math.nan if ignored else x[0, j]
-        masked |= ignored
-    return masked
+        blip = brief and is_blip(features, j, x[0, j], usual)
+        x[1, j] = math.nan if ignored or blip else x[0, j]
+        any_ignored, any_blip = any_ignored or ignored, any_blip or blip
+    return any_ignored, any_blip
 
 
 @cold
 def _clear(key: Any) -> None:
     tails.clear(key["tail"])
-    key["count"] = key["unrest"] = key["run"] = key["relearning"] = key["calm"] = 0
+    key["count"] = key["unrest"] = key["run"] = key["relearning"] = key["calm"] = key["unsettled"] = key["strain"] = 0
     key["level"] = key["jitter"] = key["previous"] = 0.0
     key["routine"] = key["habitual"] = key["adapted"] = key["warm"] = False

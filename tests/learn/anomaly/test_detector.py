@@ -92,6 +92,48 @@ def test_a_lasting_shift_is_one_incident_and_then_the_new_normal(model, size):
     assert model is Series or len(found) == 4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lasting_shift_under_the_threshold_is_one_incident_too(seed):
+    x = noise(2100, 3, seed)
+    x[600:, 0] += 4
+    x[2000, 0] += 10
+    found = [(event, signal) for event, signal in signals(Gaussian, x) if event >= 600]
+    assert [signal for _, signal in found] == [OPENED, ADAPTED, OPENED, RECOVERED]
+    assert (found[0][0] < 620, found[2][0]) == (True, 2000)
+
+
+@pytest.mark.parametrize("model", [Gaussian, Mixture])
+def test_an_intermittent_fault_does_not_flap(model):
+    x = noise(2000)
+    x[1000:1072:12, 0] = 20
+    assert [signal for event, signal in signals(model, x) if event >= 1000] == [OPENED, RECOVERED] * 2
+
+
+@pytest.mark.parametrize("model", [Gaussian, Mixture])
+def test_stark_faults_keep_alerting_on_a_key_with_a_heavy_tail(model):
+    x, faults = np.exp(0.5 * noise(7000)), range(1000, 7000, 300)
+    x[faults, 0] = 100
+    assert set(faults) <= set(opened(model, x))
+
+
+@pytest.mark.parametrize("model", [MODELS["diagonal"], Gaussian, Series])
+def test_a_wild_feature_hides_no_fault_in_a_tame_one(model):
+    x = noise(5000)
+    x[:, 1] = np.exp(2 * x[:, 1])
+    x[4900, 0] = 14
+    assert 4900 in opened(model, x)
+
+
+@pytest.mark.parametrize("model", [MODELS["diagonal"], Gaussian, Mixture])
+def test_a_count_that_is_mostly_zero_pages_only_for_a_leap_or_a_step_that_lasts(model):
+    x = np.column_stack([noise(20_000, 1), np.random.default_rng(0).poisson(0.01, 20_000)])
+    x[0::40, 1] = x[1::40, 1] = 0
+    x[19_000, 1], x[19_001::40, 1] = 30, 1
+    found = opened(model, x, keys=40)
+    assert {19_000, 19_081} <= set(found)
+    assert len(found) <= 5
+
+
 @every_model
 def test_a_passing_shift_recovers(model):
     x = noise(1500)
@@ -155,6 +197,13 @@ def test_a_mixture_alerts_between_modes_and_not_within_them(shares):
     x = noise(5000) + 16 * np.random.default_rng(0).choice(len(shares), (5000, 1), p=shares)
     x[[2000, 4500]] = 8
     assert [event for event in opened(Mixture, x) if event > 1000] == [2000, 4500]
+
+
+@pytest.mark.parametrize("apart", [0, 0.1])
+def test_a_mixture_takes_correlated_features_for_one_mode(apart):
+    x = noise(2000, 1) + apart * noise(2000, seed=2)
+    assert Detector(Mixture(2)).partial_fit(x).density.components(0) == 1
+    assert not opened(Mixture, x)
 
 
 def test_a_mixture_remembers_a_mode_that_rests():

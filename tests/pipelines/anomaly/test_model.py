@@ -128,6 +128,13 @@ def test_direction_and_least_deviation_keep_alerts_to_what_matters(model):
     assert [alert["details"]["features"][0]["name"] for alert in firing(pipeline)[-2:]] == ["b", "a"]
 
 
+def test_a_heavy_tail_in_the_other_direction_hides_nothing():
+    pipeline, x = harness(features=[{"name": "a", "direction": "up"}]), 50 - np.exp(1.2 * noise(6000, 1))
+    x[[3000, 5000]] = 80
+    pipeline.feed(events(x, "a"))
+    assert fired_at(pipeline) == [3000, 5000]
+
+
 def test_transforms_are_explained_in_the_users_units():
     pipeline = harness(features=[{"name": "a", "transform": "log"}, {"name": "b", "transform": "rate"}])
     x = noise(1000)
@@ -200,15 +207,16 @@ def test_feedback_raises_the_threshold_between_false_and_real_incidents():
         pipeline.command("feedback", incident="unknown", real=True)
 
 
-def test_orders_per_minute_dropping_to_zero_alerts():
+@pytest.mark.parametrize("per_minute", [100, 15])
+def test_orders_per_minute_dropping_to_zero_alerts(per_minute):
     pipeline = Harness(AnomalySettings(kind="anomaly", topic="in", time="at", window="1m"))
-    times = START + np.random.default_rng(0).exponential(600, 12_000).cumsum()
+    times = START + np.random.default_rng(0).exponential(60_000 / per_minute, 120 * per_minute).cumsum()
     pipeline.feed([{"at": int(time)} for time in times])
     assert not pipeline.alerts
-    pipeline.tick(300_000)
+    pipeline.tick(600_000)
     assert pipeline.alerts[0]["summary"].startswith("count is ")
     assert "below" in pipeline.alerts[0]["summary"]
-    asked = Decoder(pipeline.settings.schema_for_predictions()).decode(records([{"count": 100}, {"count": 0}]))
+    asked = Decoder(pipeline.settings.schema_for_predictions()).decode(records([{"count": per_minute}, {"count": 0}]))
     assert [result.anomalous for result in pipeline.task.predict(asked.events)] == [False, True]
 
 
