@@ -88,7 +88,8 @@ def is_strained(key: Any, pool: int) -> bool:
 
 @hot
 def add_strain(key: Any, score: float, limit: float) -> None:
-    key["strain"] = min(max(key["strain"] + 10 * (min(score, limit, 6.0) - RAISED), 0.0), 1.5 * _STRAINED)
+    if score > RAISED or key["strain"]:
+        key["strain"] = min(max(key["strain"] + 10 * (min(score, limit, 6.0) - RAISED), 0.0), 1.5 * _STRAINED)
 
 
 @hot

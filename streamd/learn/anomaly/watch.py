@@ -59,6 +59,8 @@ TOLERANCE = 25.0
 """The unrest at which even a well-behaved key's excursions are taken for its habit."""
 NOTABLE = 2.5
 """Lower scores have no bearing on the threshold."""
+PLAIN_FAULT = 7.0
+"""A feature that is truly far out scores this much, unlike one that is only far from a mixture's narrow component."""
 FLAPPING, STEADY = 15, 40
 """An incident that opens within this many events of the last one's end takes this many calm ones to end."""
 WARM, MISSING, CONFUSION = 0, 1, 2
@@ -155,7 +157,7 @@ def watch(
             if not view and (bands or notable):
                 for j in range(x.shape[1]):
                     usual[0, j], usual[1, j] = density.usual_value(row, j, time)
-            unprecedented = found > rare and is_unprecedented(features, x[view], usual)
+            unprecedented = found > max(rare, PLAIN_FAULT) and is_unprecedented(features, x[view], usual)
             wanted |= unprecedented
             if view:
                 wanted &= strange

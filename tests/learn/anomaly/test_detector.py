@@ -206,6 +206,10 @@ def test_a_mixture_takes_correlated_features_for_one_mode(apart):
     assert not opened(Mixture, x)
 
 
+def test_a_mixture_of_small_counts_is_quiet():
+    assert len(opened(Mixture, np.random.default_rng(0).poisson(1, (12_000, 2)) * 1.0, every=10_000)) <= 6
+
+
 def test_a_mixture_remembers_a_mode_that_rests():
     x = noise(14_000)
     x[:5000:2] += 16
