@@ -43,7 +43,8 @@ class Merger:
     """Holds one fetch of each partition, and releases records once no partition can still hold earlier ones."""
 
     def __init__(self, topics: Iterable[str]) -> None:
-        self._rank = {topic: rank for rank, topic in enumerate(topics)}
+        """Within a turn the first topic, of events, goes last: an early label is kept, but a late one is lost."""
+        self._rank = {topic: -place for place, topic in enumerate(topics)}
         self._held: dict[Partition, _Held] = {}
 
     def __contains__(self, partition: Partition) -> bool:

@@ -57,3 +57,9 @@ def test_ordered_partitions_merge_in_time_order(times, fetch_size, most):
 def test_nothing_is_taken_past_a_stop(times, fetch_size, most):
     stops = {partition: len(column) // 2 for partition, column in times.items()}
     assert sorted(merged(times, fetch_size, most, stops)) == [(p, at) for p in PARTITIONS for at in range(stops[p])]
+
+
+def test_labels_written_just_before_their_events_come_first():
+    events, _, labels = PARTITIONS
+    order = merged({events: np.array([5002, 5003]), labels: np.array([5001])}, fetch_size=10, most=10)
+    assert order == [(labels, 0), (events, 0), (events, 1)]
