@@ -22,7 +22,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# .venv/.test and .venv/.benchmarks add the extra of that name.
-.venv/.test .venv/.benchmarks: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+.venv/.test: pyproject.toml tests/constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[test]' --constraint tests/constraints.txt
+	touch $@
+
+.venv/.benchmarks: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
 	touch $@

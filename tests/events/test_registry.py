@@ -124,7 +124,7 @@ PLACE = """
 SALES = f"""
     name: "sales.proto" package: "shop" syntax: "proto3"
     dependency: ["place.proto", "google/protobuf/timestamp.proto", "google/protobuf/wrappers.proto"]
-    dependency: "{decimal_pb2.DESCRIPTOR.name}"
+    dependency: "{decimal_pb2.Decimal.DESCRIPTOR.file.name}"
     enum_type {{ name: "State" value {{ name: "NEW" number: 0 }} value {{ name: "PAID" number: 1 }} }}
     message_type {{ name: "Zone" field {{ name: "count" number: 1 type: TYPE_SINT32 }} }}
     message_type {{
@@ -149,8 +149,8 @@ SALES = f"""
 
 def protobuf(client, name, **fields):
     pool = descriptor_pool.DescriptorPool()
-    for module in (timestamp_pb2, wrappers_pb2, decimal_pb2):
-        pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+    for known in (timestamp_pb2.Timestamp, wrappers_pb2.DoubleValue, decimal_pb2.Decimal):
+        pool.AddSerializedFile(known.DESCRIPTOR.file.serialized_pb)
     for text in (PLACE, SALES):
         pool.Add(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()))
     message = message_factory.GetMessageClass(pool.FindMessageTypeByName(f"shop.{name}"))

@@ -93,7 +93,7 @@ def test_a_report_changes_no_result(replay, tmp_path, changes):
 
 def test_of_many_keys_and_features_the_one_at_fault_is_charted_with_its_whole_history(replay):
     names, keys = list("abcdefg"), 3 * CHARTED_KEYS
-    values = np.random.default_rng(0).normal(size=(150 * keys, len(names))).round(3)
+    values = np.random.default_rng(0).normal(size=(200 * keys, len(names))).round(3)
     values[-1, -1] = 500
     events = [dict(zip(names, row, strict=True), k=f"k{at % keys}") for at, row in enumerate(values.tolist())]
     _, data = replay({"kind": "anomaly", "key": "k", "features": names, "false_alarm_rate": 1e-8}, events)
