@@ -16,8 +16,8 @@ WARM_KEYS = 1000
 """Keys that get enough events to be judged. Spikes fall on these."""
 WARM_UP = 100
 """Events for each of them, and more if there are many features."""
-CALM = 8
-"""Events of its key that follow a spike, so that the incident is over before the next."""
+CALM = 24
+"""Events of its key that follow a spike, so that the next is an incident of its own, and no flap."""
 ARROW_ROWS = 1000
 _UNUSED = {"id": "7f3c9a52-1be4-4d0e-9c11-5a2f60d8e7b4", "source": {"agent": "collector/2.4", "tags": ["prod", "eu"]}}
 
