@@ -1,4 +1,4 @@
-"""`streamd schema`"""
+"""`streamd schema`."""
 
 
 def schema() -> None:

@@ -25,14 +25,14 @@ def list_(config: ConfigPath) -> None:
     from rich.filesize import decimal
     from rich.table import Table
 
-    from streamd.engine.incidents import as_datetime
+    from streamd.engine.incidents import spell_time
 
     table = Table("pipeline", "task", "events", "size", "saved (UTC)", box=None)
 
     async def describe(stored: "StoredPipeline") -> None:
         rows = table.row_count
         async for task, (manifest, state) in stored.latest():
-            saved = f"{as_datetime(round(1000 * manifest.saved_at)):%Y-%m-%d %H:%M:%S}"
+            saved = spell_time(round(1000 * manifest.saved_at))
             table.add_row(stored.pipeline, str(task), f"{state['counts']['events']:,}", decimal(manifest.size), saved)
         if table.row_count == rows:
             table.add_row(stored.pipeline, "", "", "", "never")

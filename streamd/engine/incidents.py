@@ -147,3 +147,8 @@ def resolved(firing: Alert, cause: Cause, resolution: Resolution) -> Alert:
 def as_datetime(milliseconds: int) -> datetime:
     """An alert's time, held within the years that a datetime can spell."""
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=min(max(milliseconds, 0), 253_402_300_799_000))
+
+
+def spell_time(milliseconds: int) -> str:
+    """For people: to the second, in UTC."""
+    return f"{as_datetime(milliseconds):%Y-%m-%d %H:%M:%S}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamd.engine.deadlines import DUE, ITEM, TIE, assign_span, nameable_spans, rise, sink
-from streamd.engine.incidents import Cause, as_datetime
+from streamd.engine.incidents import Cause, spell_time
 from streamd.engine.keys import BYTES_PER_KEY, KeyTable
 from streamd.engine.step import Step
 from streamd.events.batch import Events
@@ -89,7 +89,7 @@ class Silence(Stateful):
         key = self.silent[str(row)] = self.keys.names([row])[0] if self.keyed else None
         summary = (
             f"{'The topic' if key is None else key} has sent nothing for {spell_duration(self._limit)}, "
-            f"since {as_datetime(seen):%Y-%m-%d %H:%M:%S} UTC."
+            f"since {spell_time(seen)} UTC."
         )
         step.open(TYPE, Cause(key, seen + self._limit), summary, {"last_seen": seen})
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streamd.engine.incidents import as_datetime
+from streamd.engine.incidents import spell_time
 from streamd.engine.model import EVENTS
 from streamd.events.batch import NO_TIME
 from streamd.offline.rejects import Group
@@ -19,7 +19,7 @@ def describe(summary: dict[str, Any]) -> Iterator[str]:
     told = [f"{summary[name]:,} {name}" for name in totals if summary[name] > (name == "keys") or name == "rejected"]
     yield f"{summary['pipeline']} ({summary['kind']}): {', '.join(told)}"
     if summary["time_span"]:
-        yield "from {:%Y-%m-%d %H:%M:%S} to {:%Y-%m-%d %H:%M:%S} UTC".format(*map(as_datetime, summary["time_span"]))
+        yield "from {} to {} UTC".format(*map(spell_time, summary["time_span"]))
 
     if quality := {name: pair for name, pair in summary["quality"].items() if pair["model"] is not None}:
         width = max(len("Quality") - 2, *map(len, quality))
@@ -51,7 +51,7 @@ def describe(summary: dict[str, Any]) -> Iterator[str]:
 
 def _incident(alert: dict[str, Any]) -> str:
     timed = alert["started"] != NO_TIME
-    when = f"{as_datetime(alert['started']):%Y-%m-%d %H:%M:%S}  " if timed else ""
+    when = f"{spell_time(alert['started'])}  " if timed else ""
     if alert["status"] == "firing":
         end = "open"
     else:

@@ -14,6 +14,7 @@ from streamd.events.columns import as_list
 from streamd.events.decoder import Decoder
 from streamd.events.files.columns import columns_for, text_paths
 from streamd.events.ids import spell
+from streamd.events.structs import can_name
 from streamd.events.table import batch_from_table
 from streamd.learn.compiled import Flags, Ints
 
@@ -62,7 +63,7 @@ class Chunk:
                 names.values(), (column.combine_chunks() for column in self.rows.columns), strict=True
             )
         ]
-        if any(not name.isprintable() or set(name) & set('"\\') for name in names.values()):  # no struct takes these
+        if not all(map(can_name, names.values())):
             return [encode(dict(zip(names.values(), row, strict=True))) for row in zip(*columns, strict=True)]
         return list(map(encode, map(msgspec.defstruct("Row", list(names), rename=names, gc=False), *columns)))
 

@@ -18,9 +18,8 @@ from streamd.learn.supervised.scaling import FENCE, LARGEST_SQUARED, PROOF, clip
 WILD = 10.0
 """An event is left out if a value lies this many times farther from the mean than any before it."""
 
-_MEAN, _REACH, _WEIGHT, _KNOWN, _FIELDS = range(
-    5
-)  # what is kept of each column: the target, the terms, then the tokens
+# What is kept of each column. The columns are the target, the terms, then the tokens.
+_MEAN, _REACH, _WEIGHT, _KNOWN, _FIELDS = range(5)
 _EVENTS, _SOLVED_AT, _TOKENS = range(3)
 
 

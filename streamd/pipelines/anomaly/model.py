@@ -16,6 +16,7 @@ from streamd.engine.step import Job, Step
 from streamd.engine.windows.aggregator import Closed, Windows
 from streamd.errors import InvalidRequestError, NotFoundError
 from streamd.events.batch import Events
+from streamd.events.texts import present
 from streamd.learn.anomaly import Mixture, watch
 from streamd.learn.anomaly.transforms import RATE
 from streamd.learn.anomaly.watch import Stream, Verdicts
@@ -173,7 +174,7 @@ class AnomalyModel(Model):
             texts = events.texts[self._settings.label]
             places = np.array(pc.index_in(pc.ascii_lower(texts), _LABELS).fill_null(-1), np.int64)
             labels = np.where(places < 0, -1, places % 2)
-            if (unreadable := (places < 0) & np.array(texts.is_valid())).any():
+            if (unreadable := (places < 0) & present(texts)).any():
                 step.reject(events, np.flatnonzero(unreadable), f"`{self._settings.label}` must be true, false, 1 or 0")
                 rows = np.flatnonzero(~unreadable)
                 events, watermarks, labels = events.take(rows), watermarks[rows], labels[rows]
