@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, contextmanager
 from pydantic import ByteSize
 
 from streamd.config import Config
-from streamd.daemon.names import Names
+from streamd.daemon.names import Names, task_count
 from streamd.daemon.stored import StoredPipeline
 from streamd.engine.task import Task
 from streamd.errors import StreamdError
@@ -64,7 +64,7 @@ class Checkup:
     async def _check_pipeline(self, name: str, log: Log | None, registry: Registry) -> None:
         settings = self._config.pipelines[name]
         task = Task(name, settings)
-        tasks = (settings.task_per_partition and log and await log.partitions(settings.topic)) or 1
+        tasks = await task_count(log, settings) if log else 1
         self._outputs += self._names.specs(name, settings, tasks)
         size, keys = capacity(task.model)
         held = " and ".join(f"{count:,} {table}" for table, count in keys.items() if count > 1)

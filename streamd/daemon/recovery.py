@@ -1,7 +1,6 @@
 """Taking a task over: claim it, restore it, and close what a crash left open."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from streamd.daemon.store import Claim, Manifest, Store, Stored
 from streamd.engine.incidents import Alert, Cause, resolved
 from streamd.engine.model import PipelineSettings
 from streamd.engine.task import Task
-from streamd.log.protocol import Bounds, Partition, writing
+from streamd.log.protocol import Bounds, Partition, bounds_of, writing
+from streamd.log.wall_clock import now_ms
 
 
 class Recovered(NamedTuple):
@@ -44,7 +44,7 @@ async def recover(context: Context, pipeline: str, settings: PipelineSettings, s
     task = await restore(pipeline, settings, store.partition.number, stored)
     progress = msgspec.convert(task.progress, Progress, str_keys=True)
     control = Partition(context.names.control(pipeline), task.number)
-    start, end = (await context.log.bounds([control]))[control]
+    start, end = await bounds_of(context.log, control)
     progress.control = min(max(progress.control, start), end)
     commands = await read_commands(context.log, control, Bounds(progress.control, end))
     return Recovered(task, progress, claim, stored.manifest if stored else None, commands)
@@ -59,7 +59,7 @@ async def resolve_orphans(context: Context, task: Task, outbox: Outbox, learning
     async with learning:
         await confirm(outbox.unconfirmed())
         known = {alert.incident for alert in task.incidents.open.values()}
-        span = (await context.log.bounds([alerts]))[alerts]
+        span = await bounds_of(context.log, alerts)
 
     def orphaned(alert: Alert) -> bool:
         mine = (alert.pipeline, alert.task) == (task.pipeline, task.number)
@@ -71,12 +71,12 @@ async def resolve_orphans(context: Context, task: Task, outbox: Outbox, learning
 async def resolve_abandoned(context: Context, is_run: Callable[[Partition], bool]) -> None:
     """Resolve each open incident of a task that no instance runs any more, as when a pipeline leaves the config."""
     alerts = Partition(context.names.alerts, 0)
-    span = (await context.log.bounds([alerts]))[alerts]
+    span = await bounds_of(context.log, alerts)
     await _resolve(context, span, lambda alert: not is_run(Partition(context.names.state(alert.pipeline), alert.task)))
 
 
 async def _resolve(context: Context, span: Bounds, lost: Callable[[Alert], bool]) -> None:
-    alerts, now = Partition(context.names.alerts, 0), time.time_ns() // 1_000_000
+    alerts, now = Partition(context.names.alerts, 0), now_ms()
     if firing := list(filter(lost, await open_incidents(context.log, {alerts: span}))):
         values = [msgspec.json.encode(resolved(alert, Cause(alert.key, now), "lost")) for alert in firing]
         async with writing(context.log) as writer:

@@ -1,7 +1,6 @@
 """Gets an answer from a pipeline, wherever its tasks run."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
@@ -19,6 +18,7 @@ from streamd.events.batch import Records
 from streamd.events.decoder import Decoder
 from streamd.events.schema import RECORD_KEY
 from streamd.log.protocol import Partition
+from streamd.log.wall_clock import now_ms
 
 _PREDICTED_AT_ONCE = 500
 """A long list is answered in parts, so that it holds up no learning, probe or heartbeat."""
@@ -118,7 +118,7 @@ class Router:
         decoder = self._decoders[task.pipeline]
         if key is None and RECORD_KEY in decoder.schema.key:
             raise InvalidRequestError("this pipeline uses the record's key; add ?key=KEY to the URL")
-        zero, now = np.zeros(1, np.int64), np.array([time.time_ns() // 1_000_000])
+        zero, now = np.zeros(1, np.int64), np.array([now_ms()])
         batch = decoder.decode(Records("", [body.encode()], [None if key is None else key.encode()], zero, zero, now))
         is_list = body.lstrip().startswith("[")
         if batch.rejects:

@@ -16,7 +16,7 @@ import structlog
 from streamd.engine import snapshot
 from streamd.errors import StreamdError
 from streamd.learn.state import State
-from streamd.log.protocol import MAX_RECORD_BYTES, Bounds, Log, OutOfRangeError, Partition, Writer
+from streamd.log.protocol import MAX_RECORD_BYTES, Bounds, Log, OutOfRangeError, Partition, Writer, bounds_of
 from streamd.log.scan import scan
 
 logger = structlog.get_logger()
@@ -53,7 +53,7 @@ class Store:
         self.log, self.partition = log, partition
 
     async def bounds(self) -> Bounds:
-        return (await self.log.bounds([self.partition]))[self.partition]
+        return await bounds_of(self.log, self.partition)
 
     async def latest(self) -> Stored | None:
         """The newest sound snapshot. None only if there has never been one."""

@@ -14,7 +14,7 @@ from streamd.engine.model import PipelineSettings
 from streamd.engine.task import Task
 from streamd.errors import IncompatibleStateError, StreamdError
 from streamd.learn.state import State
-from streamd.log.protocol import Log, Partition, writing
+from streamd.log.protocol import Log, Partition, bounds_of, partitions_of, writing
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class StoredPipeline:
                 number = partition.number
                 task, read = tasks[number] if number < len(tasks) else (self._task(number), {})
                 control = Partition(self.names.control(self.pipeline), number)
-                commands = (await self.log.bounds([control]))[control]
+                commands = await bounds_of(self.log, control)
                 task.progress = msgspec.to_builtins(Progress(None, read, commands.end), str_keys=True)
                 claim = Claim(Store(self.log, partition), writer)
                 await claim.take()
@@ -103,8 +103,7 @@ class StoredPipeline:
                 await self.log.trim(control, commands.end)
 
     async def _partitions(self) -> list[Partition]:
-        topic = self.names.state(self.pipeline)
-        return [Partition(topic, number) for number in range(await self.log.partitions(topic) or 0)]
+        return await partitions_of(self.log, self.names.state(self.pipeline))
 
 
 def _progress(state: State) -> Progress:

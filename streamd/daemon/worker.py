@@ -26,6 +26,7 @@ from streamd.errors import IncompatibleStateError, InvalidRequestError, NotFound
 from streamd.events.decoder import Decoder
 from streamd.log.merge import Taken
 from streamd.log.protocol import Partition, Writer
+from streamd.log.wall_clock import now_ms
 
 logger = structlog.get_logger()
 
@@ -118,7 +119,7 @@ class Worker:
             while self._commands and self.feed.reached(self._commands[0][1].stamp):
                 await self._repeat(*self._commands.popleft())
             self.serving = not self._commands
-            self._caught_up_at = (self._caught_up_at or _now()) if self.feed.caught_up else None
+            self._caught_up_at = (self._caught_up_at or now_ms()) if self.feed.caught_up else None
             taken = await self.feed.next(self._batch_size, self._commands[0][1].stamp if self._commands else None)
             while taken and (taken := await self._apply(taken)):
                 await asyncio.sleep(0)
@@ -191,7 +192,7 @@ class Worker:
                 first, lost = survey.gaps[0], sum(gap.lost for gap in survey.gaps)
                 summary = "; ".join(gap.summary for gap in survey.gaps[:10])
                 logger.error("input was lost", lost=lost, cause=summary)
-                cause = Cause(None, _now(), Source(first.partition.number, first.offset))
+                cause = Cause(None, now_ms(), Source(first.partition.number, first.offset))
                 await self._outbox.send(task.report_loss(cause, lost, summary))
                 self.saver.hurry()
             task.set_origin(survey.topics[task.settings.topic].id)
@@ -207,9 +208,9 @@ class Worker:
             await self.feed.look()
             self.vitals.review()
             loss = self.task.incidents.open.get(("data_loss", None))
-            if loss and _now() - loss.started > _LOSS_OPEN_FOR:
+            if loss and now_ms() - loss.started > _LOSS_OPEN_FOR:
                 async with self._learning:
-                    await self._outbox.send(self.task.end_loss(_now()))
+                    await self._outbox.send(self.task.end_loss(now_ms()))
                     self.saver.changed = True
 
     def _fail(self, error: BaseException) -> None:
@@ -238,7 +239,3 @@ async def _complete(work: Work) -> Step:
     except StopIteration as end:
         step: Step = end.value
         return step
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

@@ -13,7 +13,7 @@ import msgspec
 
 from streamd.demo.fleet import HOSTS, Fault, Fleet
 from streamd.demo.shop import Audience, payment, sale
-from streamd.log.protocol import Log, Partition, TopicSpec, Writer
+from streamd.log.protocol import Log, Partition, TopicSpec, Writer, bounds_of, writing
 
 TOPICS = ("metrics", "sales", "payments", "ratings")
 HISTORY_SECONDS = 1200
@@ -57,11 +57,8 @@ async def producing(log: Log) -> AsyncIterator[Producer]:
     """Create the topics and write the history, unless an earlier run has."""
     for topic in TOPICS:
         await log.ensure(TopicSpec(topic))
-    first, writer = Partition(TOPICS[0], 0), await log.writer()
-    try:
+    async with writing(log) as writer:
         producer = Producer(writer)
-        if not (await log.bounds([first]))[first].end:
+        if not (await bounds_of(log, Partition(TOPICS[0], 0))).end:
             await producer.write_history()
         yield producer
-    finally:
-        await writer.close()

@@ -15,7 +15,8 @@ from streamd.demo.producer import HISTORY_SECONDS, SECONDS_BETWEEN_FAULTS, produ
 from streamd.demo.scorecard import Scorecard
 from streamd.engine.incidents import Alert
 from streamd.errors import UnavailableError
-from streamd.log.protocol import Log, Partition
+from streamd.log.protocol import Log, Partition, reading
+from streamd.log.wall_clock import now_ms
 from streamd.settings import spell_duration
 
 _STYLES = {"planted": "yellow", "caught": "green", "resolved": "dim", "missed": "red", "false alarm": "red"}
@@ -64,9 +65,7 @@ class Tour:
 
     async def _follow_alerts(self) -> None:
         """Reads the alerts topic from its start, so that a false alarm in the history is owned up to as well."""
-        reader = await self._log.reader()
-        reader.seek({Partition(Names(self._daemon.name).alerts, 0): 0})
-        try:
+        async with reading(self._log, {Partition(Names(self._daemon.name).alerts, 0): 0}) as reader:
             while True:
                 watermark = await self._watermark()
                 for fetched in (arrived := await reader.read(1)):
@@ -75,8 +74,6 @@ class Tour:
                 if not arrived:
                     for fault in self._scorecard.give_up(watermark):
                         _say("missed", f"{fault.host}: {fault.trouble.description}", str(self._scorecard))
-        finally:
-            await reader.close()
 
     async def _watermark(self) -> int:
         with suppress(UnavailableError):
@@ -90,7 +87,7 @@ class Tour:
             _say(
                 "caught",
                 alert.summary,
-                f"after {spell_duration(max(0, round(1000 * time.time()) - fault.start))}; {self._scorecard}",
+                f"after {spell_duration(max(0, now_ms() - fault.start))}; {self._scorecard}",
             )
         else:
             _say("false alarm", alert.summary, str(self._scorecard))

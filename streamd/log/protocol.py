@@ -115,7 +115,7 @@ class Log(Protocol):
     async def reader(self) -> Reader: ...
 
     async def writer(self) -> Writer:
-        """Each writer has connections of its own, so that a large snapshot does not delay an alert."""
+        """No writer waits for another's requests, so that a large snapshot does not delay an alert."""
 
     async def trim(self, partition: Partition, before: int) -> None:
         """Delete the records below an offset."""
@@ -145,3 +145,31 @@ async def writing(log: Log) -> AsyncIterator[Writer]:
         yield writer
     finally:
         await writer.close()
+
+
+@dataclass
+class reading:
+    """A reader at these positions, which is closed at the end of the block.
+
+    It is no generator, since generators use it, and a loop that shuts down closes abandoned ones in any order.
+    """
+
+    log: Log
+    positions: Mapping[Partition, int]
+
+    async def __aenter__(self) -> Reader:
+        self._reader = await self.log.reader()
+        self._reader.seek(self.positions)
+        return self._reader
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._reader.close()
+
+
+async def partitions_of(log: Log, topic: str) -> list[Partition]:
+    """Empty if there is no such topic."""
+    return [Partition(topic, number) for number in range(await log.partitions(topic) or 0)]
+
+
+async def bounds_of(log: Log, partition: Partition) -> Bounds:
+    return (await log.bounds([partition]))[partition]

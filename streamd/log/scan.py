@@ -1,13 +1,12 @@
 """Reading a fixed stretch of a log."""
 
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Mapping, Sequence
 
 import numpy as np
 
 from streamd.errors import UnavailableError
 from streamd.events.batch import Records
-from streamd.log.protocol import Bounds, Log, Partition
+from streamd.log.protocol import Bounds, Fetched, Log, Partition, Reader, reading
 
 _PATIENCE = 30
 """Seconds to wait for a record that is known to be there."""
@@ -18,19 +17,19 @@ async def scan(log: Log, spans: Mapping[Partition, Bounds]) -> AsyncGenerator[Re
     left = {partition: span for partition, span in spans.items() if span.start < span.end}
     if not left:
         return
-    async with AsyncExitStack() as stack:
-        reader = await log.reader()
-        stack.push_async_callback(reader.close)
-        reader.seek({partition: span.start for partition, span in left.items()})
-        waited = 0
+    async with reading(log, {partition: span.start for partition, span in left.items()}) as reader:
         while left:
-            fetched = await reader.read(1, list(left))
-            waited = 0 if fetched else waited + 1
-            if waited == _PATIENCE:
-                raise UnavailableError(f"{next(iter(left)).topic} has records that cannot be read")
-            for partition, records, position, _ in fetched:
+            for partition, records, position, _ in await read_known(reader, next(iter(left)).topic, list(left)):
                 end = left[partition].end
                 if position >= end:
                     del left[partition]
                 if count := int(np.searchsorted(records.offsets, end)):
                     yield records.cut(0, count)
+
+
+async def read_known(reader: Reader, topic: str, only: Sequence[Partition] | None = None) -> list[Fetched]:
+    """The next of some records that are known to be there. `topic` is named if none comes."""
+    for _ in range(_PATIENCE):
+        if fetched := await reader.read(1, only):
+            return fetched
+    raise UnavailableError(f"{topic} has records that cannot be read")

@@ -1,21 +1,19 @@
 """Feeds a replay from the history of a pipeline's topics. It only reads."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
 
 from streamd.engine.model import EVENTS
-from streamd.errors import StreamdError, UnavailableError
+from streamd.errors import StreamdError
 from streamd.events.batch import Records
 from streamd.events.decoder import Decoder
 from streamd.log.merge import Merger
-from streamd.log.protocol import Bounds, Log, Partition
+from streamd.log.protocol import Bounds, Log, Partition, reading
 from streamd.log.registry import Registry
+from streamd.log.scan import read_known
 from streamd.offline.fields import SAMPLE_SIZE, misread_time, values_by_field
 from streamd.offline.replay import Replay
 
 _BATCH = 20_000
-_PATIENCE = 30
-"""Seconds to wait for a record that is known to be there."""
 
 
 async def replay_topics(
@@ -54,20 +52,14 @@ async def _merged(
 ) -> AsyncIterator[Records]:
     """The records by timestamp. `positions` follows what has been given."""
     merger, ends = Merger(topics), {p: span.end for p, span in spans.items() if span.start < span.end}
-    fetched, waited = {p: positions[p] for p in ends}, 0
-    async with AsyncExitStack() as stack:
-        reader = await log.reader()
-        stack.push_async_callback(reader.close)
-        reader.seek(fetched)
+    fetched = {p: positions[p] for p in ends}
+    async with reading(log, fetched) as reader:
         while stops := {p: end for p, end in ends.items() if positions[p] < end}:
             if taken := merger.take(_BATCH, [p for p, end in stops.items() if fetched[p] < end], stops):
                 positions.update(taken.positions)
                 if len(taken.records):
                     yield taken.records
                 continue
-            arrived = await reader.read(1, [p for p in stops if p not in merger])
-            if (waited := 0 if arrived else waited + 1) == _PATIENCE:
-                raise UnavailableError(f"{next(iter(stops)).topic} has records that cannot be read")
-            for one in arrived:
+            for one in await read_known(reader, next(iter(stops)).topic, [p for p in stops if p not in merger]):
                 merger.add(one)
                 fetched[one.partition] = one.position

@@ -16,7 +16,7 @@ from streamd.events.files.chunk import Chunk
 from streamd.events.files.columns import columns_for, text_paths
 from streamd.events.files.file import File
 from streamd.events.schema import Schema
-from streamd.log.protocol import MAX_RECORD_BYTES, Log, Partition, TopicSpec
+from streamd.log.protocol import MAX_RECORD_BYTES, Log, Partition, TopicSpec, writing
 from streamd.offline.rejects import RejectTally
 from streamd.spelling import did_you_mean
 
@@ -48,11 +48,8 @@ class Sender:
             raise StreamdError(f"{file.name} has no column `{self._key}`{did_you_mean(self._key, file.columns)}")
         self.rejects = RejectTally(file.unit)
         self._partitions = await log.partitions(self._topic) or await log.ensure(TopicSpec(self._topic))
-        self._writer = await log.writer()
-        try:
+        async with writing(log) as self._writer:
             yield
-        finally:
-            await self._writer.close()
 
     async def send(self, chunk: Chunk) -> None:
         """Returns once the rows are durable."""

@@ -11,7 +11,7 @@ import msgspec
 from streamd.errors import StreamdError
 from streamd.events.batch import Records
 from streamd.events.formats.json import JSON_ERRORS
-from streamd.log.protocol import Bounds, Log, OutOfRangeError, Partition
+from streamd.log.protocol import Bounds, Log, OutOfRangeError, Partition, partitions_of, reading
 from streamd.log.scan import scan
 
 _POLL = 1.0
@@ -51,16 +51,12 @@ async def follow(log: Log, topic: str) -> AsyncGenerator[Records, None]:
         if not positions:
             await asyncio.sleep(_POLL)
             continue
-        reader = await log.reader()
-        try:
-            reader.seek(positions)
+        async with reading(log, positions) as reader:
             with suppress(OutOfRangeError):
                 while (arrived := await reader.read(_POLL)) or await log.partitions(topic) == len(positions):
                     for fetched in arrived:
                         positions[fetched.partition] = fetched.position
                         yield fetched.records
-        finally:
-            await reader.close()
 
 
 def as_lines(records: Records) -> bytes:
@@ -85,5 +81,5 @@ def _as_json(partition: int, offset: int, value: bytes | None) -> str:
 
 
 async def _spans(log: Log, topic: str) -> dict[Partition, Bounds]:
-    count = await log.partitions(topic)
-    return await log.bounds([Partition(topic, number) for number in range(count)]) if count else {}
+    partitions = await partitions_of(log, topic)
+    return await log.bounds(partitions) if partitions else {}

@@ -8,6 +8,7 @@ from streamd.config import load_config
 from streamd.log.connect import open_log
 from streamd.log.protocol import Partition, TopicSpec
 from streamd.offline.topics import latest
+from tests.log.driving import write
 
 ANY = {"kind": "anomaly", "features": ["cpu"]}
 
@@ -50,14 +51,12 @@ def test_keys_go_to_the_partitions_that_other_producers_choose(streamd, configur
 def test_tail_describes_what_is_not_json(streamd, configure):
     configure(**ANY)
 
-    async def write(log):
+    async def fill(log):
         await log.ensure(TopicSpec("in"))
-        writer = await log.writer()
         values = [b'{\n "a": "\xc2\x9b"\n}', b"\x1b[2Jcpu=1", b"\x00\xff", None, b'"\xff"', b"[" * 100_000, b""]
-        await (await writer.append(Partition("in", 0), values))
-        await writer.close()
+        await write(log, Partition("in", 0), values)
 
-    on_log(write)
+    on_log(fill)
     shown = streamd("tail", "c.yaml", "in", "--all")
     assert shown.out.replace("\n", "").isprintable()
     assert shown.lines[0] == {"a": "\x9b"}

@@ -15,6 +15,7 @@ from streamd.log.protocol import Partition, TopicSpec
 from streamd.log.registry import Registry
 from streamd.log.scan import scan
 from tests.harness import as_bytes, as_json
+from tests.log.driving import write
 from tests.services import eventually
 
 
@@ -48,9 +49,7 @@ class Rig:
 
     async def produce(self, topic, events, partition=0, partitions=1, keys=None):
         await self.log.ensure(TopicSpec(topic, partitions))
-        writer = await self.log.writer()
-        await (await writer.append(Partition(topic, partition), list(map(as_bytes, events)), keys))
-        await writer.close()
+        await write(self.log, Partition(topic, partition), list(map(as_bytes, events)), keys)
 
     async def read(self, topic):
         partitions = [Partition(topic, number) for number in range(await self.log.partitions(topic))]

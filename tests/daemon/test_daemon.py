@@ -13,7 +13,7 @@ from streamd.daemon.store import Claim, Store
 from streamd.engine.step import Job
 from streamd.errors import IncompatibleStateError, NotFoundError, StreamdError, UnavailableError
 from streamd.events import limits
-from streamd.log.protocol import MAX_RECORD_BYTES, Partition, TopicSpec
+from streamd.log.protocol import MAX_RECORD_BYTES, Partition, TopicSpec, writing
 from streamd.log.scan import scan
 from tests.daemon.rig import Rig, learned
 from tests.harness import Harness
@@ -210,8 +210,8 @@ async def test_a_task_claimed_by_another_is_given_up(log):
     rig = rig_of(log, "hosts")
     async with rig.running() as daemon:
         await rig.wait_for("hosts", saved_at=1)
-        await Claim(Store(log, Partition("test.hosts.state", 0)), writer := await log.writer()).take()
-        await writer.close()
+        async with writing(log) as writer:
+            await Claim(Store(log, Partition("test.hosts.state", 0)), writer).take()
         await eventually(lambda: "another instance" in "".join(daemon.problems()))
         with pytest.raises(UnavailableError):
             await daemon.router.status("hosts")

@@ -4,7 +4,7 @@ import pytest
 from streamd.daemon.store import Claim, FencedError, Store
 from streamd.engine import snapshot
 from streamd.errors import StreamdError
-from streamd.log.protocol import Partition, TopicSpec
+from streamd.log.protocol import Partition, TopicSpec, writing
 
 STATE = Partition("state", 0)
 
@@ -17,8 +17,8 @@ async def store(log):
 
 @pytest.fixture
 async def writer(log):
-    yield (writer := await log.writer())
-    await writer.close()
+    async with writing(log) as writer:
+        yield writer
 
 
 async def claimed(store, writer):

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager, suppress
 
-from streamd.log.protocol import Partition, TopicSpec
+from streamd.log.protocol import Partition, TopicSpec, bounds_of, reading, writing
 
 
 async def create(log, topic, count=1, durable=False):
@@ -11,28 +11,9 @@ async def create(log, topic, count=1, durable=False):
     return [Partition(topic, number) for number in range(count)]
 
 
-@asynccontextmanager
-async def writing(log):
-    writer = await log.writer()
-    try:
-        yield writer
-    finally:
-        await writer.close()
-
-
 async def write(log, partition, values, keys=None):
     async with writing(log) as writer:
         return await (await writer.append(partition, values, keys))
-
-
-@asynccontextmanager
-async def reading(log, positions):
-    reader = await log.reader()
-    try:
-        reader.seek(positions)
-        yield reader
-    finally:
-        await reader.close()
 
 
 async def read_to(reader, partition, end):
@@ -48,7 +29,7 @@ async def read_to(reader, partition, end):
 
 
 async def read_all(log, partition):
-    start, end = (await log.bounds([partition]))[partition]
+    start, end = await bounds_of(log, partition)
     async with reading(log, {partition: start}) as reader:
         return await read_to(reader, partition, end)
 

@@ -9,8 +9,8 @@ import pytest
 
 from streamd.errors import StreamdError, UnavailableError
 from streamd.log.connect import open_log
-from streamd.log.protocol import MAX_RECORD_BYTES, Bounds, OutOfRangeError, Partition, TopicSpec
-from tests.log.driving import create, read_all, read_to, reading, sharing, values_of, write, writing
+from streamd.log.protocol import MAX_RECORD_BYTES, Bounds, OutOfRangeError, Partition, TopicSpec, reading, writing
+from tests.log.driving import create, read_all, read_to, sharing, values_of, write
 from tests.services import eventually
 
 

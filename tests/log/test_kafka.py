@@ -13,9 +13,9 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 from streamd.errors import StreamdError, UnavailableError
 from streamd.log.kafka import brokers, messages, producer
 from streamd.log.kafka import reader as reader_module
-from streamd.log.protocol import Bounds, Partition, TopicSpec
+from streamd.log.protocol import Bounds, Partition, TopicSpec, reading, writing
 from streamd.log.writer import Chunk
-from tests.log.driving import create, read_all, read_to, reading, sharing, values_of, write, writing
+from tests.log.driving import create, read_all, read_to, sharing, values_of, write
 from tests.services import eventually
 
 CODECS = ["gzip", "snappy", "lz4", "zstd"]

@@ -9,9 +9,9 @@ from streamd.log import writer as writer_module
 from streamd.log.connect import open_log
 from streamd.log.kafka import brokers
 from streamd.log.kafka import reader as reader_module
-from streamd.log.protocol import Partition
+from streamd.log.protocol import Partition, reading, writing
 from streamd.log.settings import KafkaSettings
-from tests.log.driving import create, read_to, reading, sharing, values_of, write, writing
+from tests.log.driving import create, read_to, sharing, values_of, write
 from tests.services import eventually, free_port
 from tests.services.kafka import Cluster
 

@@ -16,9 +16,9 @@ from confluent_kafka.admin import AclBinding, AdminClient, NewTopic
 
 from streamd.errors import StreamdError, UnavailableError
 from streamd.log.connect import open_log
-from streamd.log.protocol import Partition, TopicSpec
+from streamd.log.protocol import Partition, TopicSpec, reading, writing
 from streamd.log.settings import KafkaSettings
-from tests.log.driving import Recorder, create, read_all, read_to, reading, sharing, values_of, write, writing
+from tests.log.driving import Recorder, create, read_all, read_to, sharing, values_of, write
 from tests.services import eventually, free_port, require
 from tests.services.kafka import Cluster
 

@@ -3,10 +3,8 @@
 from collections.abc import AsyncIterator
 
 from streamd.errors import UnavailableError
-from streamd.log.protocol import Bounds, Fetched, Log, Partition, Reader
-
-_PATIENCE = 30
-"""Seconds to wait for a record that is known to be there."""
+from streamd.log.protocol import Bounds, Fetched, Log, Partition, Reader, partitions_of
+from streamd.log.scan import read_known
 
 
 class Follower:
@@ -20,10 +18,10 @@ class Follower:
 
     async def survey(self) -> dict[Partition, Bounds]:
         """Take a fresh look at the topic, and be ready to read all of it."""
-        if not (count := await self._log.partitions(self._topic)):
+        if not (partitions := await partitions_of(self._log, self._topic)):
             raise UnavailableError(f"the topic {self._topic} does not exist")
         topic_id = await self._log.topic_id(self._topic)
-        bounds = await self._log.bounds([Partition(self._topic, number) for number in range(count)])
+        bounds = await self._log.bounds(partitions)
         known = self.positions if topic_id == self.topic_id else {}
         positions = {p: known[p] if start <= known.get(p, -1) <= end else start for p, (start, end) in bounds.items()}
         if self._reader is None or positions != self.positions:
@@ -40,14 +38,11 @@ class Follower:
             self.positions[fetched.partition] = fetched.position
 
     async def to_end(self, bounds: dict[Partition, Bounds]) -> AsyncIterator[Fetched]:
-        waited = 0
+        assert self._reader
         while not self.has_reached(bounds):
-            waited += 1
-            async for fetched in self.read(1):
-                waited = 0
+            for fetched in await read_known(self._reader, self._topic):
                 yield fetched
-            if waited == _PATIENCE:
-                raise UnavailableError(f"{self._topic} has records that cannot be read")
+                self.positions[fetched.partition] = fetched.position
 
     def has_reached(self, bounds: dict[Partition, Bounds]) -> bool:
         return all(self.positions.get(partition, span.end) >= span.end for partition, span in bounds.items())

@@ -4,7 +4,6 @@ import asyncio
 import html
 import logging
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
@@ -15,6 +14,7 @@ import msgspec
 from streamd.daemon.notifiers.settings import AlertmanagerSettings, ReceiverSettings, WebhookSettings
 from streamd.engine.incidents import Alert, as_datetime
 from streamd.errors import StreamdError, UnavailableError
+from streamd.log.wall_clock import now_ms
 
 logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and URLs are secrets
 
@@ -85,7 +85,7 @@ class Alertmanager(Receiver):
 
     async def send(self, alerts: Sequence[Alert], told: Collection[Alert]) -> None:
         """Every member of a cluster is sent everything, and it is enough that one takes it."""
-        now = time.time_ns() // 1_000_000
+        now = now_ms()
         body = [_postable(alert, now) for alert in (*alerts, *_twins(alerts, told))]
         outcomes = await asyncio.gather(*(self._post(url, body) for url in self._urls), return_exceptions=True)
         errors = [outcome for outcome in outcomes if outcome is not None]

@@ -23,6 +23,7 @@ from streamd.log.protocol import (
     Reader,
     TopicSpec,
     Writer,
+    partitions_of,
 )
 from streamd.log.writer import Chunk, QueueWriter
 
@@ -80,8 +81,7 @@ class EmbeddedLog:
             await self._acquire(lock, group)
             generations, mine, swept = itertools.count(1), None, time.monotonic()
             while True:
-                counts = {topic: await self.partitions(topic) or 0 for topic in topics}
-                present = frozenset(Partition(topic, number) for topic in topics for number in range(counts[topic]))
+                present = frozenset([partition for topic in topics for partition in await partitions_of(self, topic)])
                 if present != mine:
                     if mine is not None:
                         await member.revoked()

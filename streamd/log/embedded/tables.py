@@ -1,6 +1,5 @@
 """The embedded log's SQL. Each function runs inside its caller's transaction."""
 
-import time
 import uuid
 from collections.abc import Mapping
 from contextlib import closing
@@ -12,6 +11,7 @@ import numpy as np
 from streamd.errors import UnavailableError
 from streamd.events.batch import Records
 from streamd.log.protocol import Bounds, Partition, TopicSpec
+from streamd.log.wall_clock import now_ms
 from streamd.log.writer import BATCH_BYTES, Chunk
 
 RETENTION_MS = 7 * 86_400_000
@@ -55,7 +55,7 @@ def bounds(db: Connection, partition: Partition) -> Bounds:
 
 def append(db: Connection, chunks: Mapping[Partition, Chunk]) -> dict[Partition, int]:
     """Store each chunk as a row, creating its topic if that is missing, and give its first offset."""
-    now, starts = time.time_ns() // 1_000_000, {}
+    now, starts = now_ms(), {}
     for partition, chunk in chunks.items():
         if not topic_id(db, partition.topic):
             ensure(db, TopicSpec(partition.topic, partition.number + 1))
@@ -124,7 +124,7 @@ def expired(db: Connection, outputs: frozenset[Partition]) -> dict[Partition, in
     The size limit spares what is waiting to be read: records beyond a group's offset, and every record of a partition
     that no group reads yet, unless it is one of the daemon's own `outputs`.
     """
-    oldest, cuts = time.time_ns() // 1_000_000 - RETENTION_MS, {}
+    oldest, cuts = now_ms() - RETENTION_MS, {}
     query = "SELECT topic, number, start, stop FROM partitions JOIN topics ON name = topic WHERE NOT durable"
     for topic, number, start, end in db.execute(query).fetchall():
         partition = Partition(topic, number)

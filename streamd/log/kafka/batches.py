@@ -1,6 +1,5 @@
 """Kafka's record batches to columns and back, through aiokafka's compiled codec. Every record passes through here."""
 
-import time
 from collections import deque
 from collections.abc import Sequence
 from itertools import count, repeat
@@ -15,13 +14,14 @@ from streamd.errors import StreamdError
 from streamd.events.batch import NO_TIME, Records
 from streamd.log.kafka.headerless import read_without_headers
 from streamd.log.protocol import Fetched, Partition
+from streamd.log.wall_clock import now_ms
 from streamd.log.writer import BATCH_BYTES, FRAMING_BYTES, Chunk
 
 
 def pack(chunk: Chunk, producer_id: int, producer_epoch: int, sequence: int) -> bytes:
     """One uncompressed batch, stamped with the time now."""
     builder = DefaultRecordBatchBuilder(2, 0, False, producer_id, producer_epoch, sequence, 2 * BATCH_BYTES)
-    now = time.time_ns() // 1_000_000
+    now = now_ms()
     deque(map(builder.append, count(), repeat(now), chunk.keys, chunk.values, repeat([])), maxlen=0)
     return bytes(builder.build())
 

@@ -1,6 +1,5 @@
 import asyncio
 import logging
-import time
 import uuid
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
@@ -19,6 +18,8 @@ from streamd.errors import UnavailableError
 from streamd.log.connect import open_log
 from streamd.log.protocol import Partition, TopicSpec
 from streamd.log.settings import KafkaSettings
+from streamd.log.wall_clock import now_ms
+from tests.log.driving import write
 from tests.services import eventually, free_port
 from tests.services.alertmanager import Alertmanager
 from tests.services.webhook import Webhook
@@ -43,9 +44,7 @@ class Scene:
 
     async def write(self, *alerts, partition=0):
         values = [alert if isinstance(alert, bytes | None) else msgspec.json.encode(alert) for alert in alerts]
-        writer = await self.log.writer()
-        await (await writer.append(Partition(self.topic, partition), values))
-        await writer.close()
+        await write(self.log, Partition(self.topic, partition), values)
 
     @asynccontextmanager
     async def running(self, settings=None):
@@ -124,7 +123,7 @@ async def test_catching_up_pages_only_for_what_is_still_open_and_holds_up_no_oth
 
 
 async def test_history_is_known_as_such_even_if_the_task_has_caught_up_since(scene):
-    scene.caught_up_at["hosts"] = time.time_ns() // 1_000_000 + YEAR
+    scene.caught_up_at["hosts"] = now_ms() + YEAR
     async with scene.running():
         await scene.write(*incident("over"), incident("open")[0])
         assert await scene.delivered() == ["open firing"]
@@ -204,7 +203,7 @@ async def test_open_incidents_are_folded_from_all_partitions(scene):
 
 @pytest.mark.parametrize("error", [-YEAR, YEAR])
 async def test_a_real_alertmanager_shows_an_incident_firing_then_resolved(scene, tmp_path, error):
-    firing, ended = incident('w"7\n/é', at=time.time_ns() // 1_000_000 + error, labels={"severity": "page"})
+    firing, ended = incident('w"7\n/é', at=now_ms() + error, labels={"severity": "page"})
     with Alertmanager(tmp_path, scene.hook.url) as manager:
         async with scene.running(AlertmanagerSettings(url=[f"http://127.0.0.1:{free_port()}", manager.url])):
             await scene.write(firing)
