@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from streamd.errors import StreamdError
 from streamd.events.texts import Bytes, Texts, hash_bytes, hashes, utf8
-from streamd.learn.compiled import Flags, Ints, compiled, inlined, uncounted
+from streamd.learn.compiled import Flags, Int32s, Ints, compiled, inlined, uncounted
 from streamd.learn.state import State, Stateful
 
 BYTES_PER_KEY = 72
@@ -17,7 +16,6 @@ BYTES_PER_KEY = 72
 _TEXT_PER_KEY, _LEAST_TEXT, _MOST_TEXT = 64, 64 << 20, 512 << 20
 """Longer keys fill a table sooner: once their text reaches this much a row, within these bounds."""
 
-Int32s = NDArray[np.int32]
 
 _START, _LENGTH, _OLDER, _NEWER = range(4)  # the columns of `entries`; a free row has length -1
 _ROWS, _LIVE, _OLDEST, _NEWEST, _FREE, _TEXT_USED, _TEXT_LIVE, _EVICTED = range(8)  # the places in `totals`

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamd.learn.compiled import Flags, compiled, inlined
+from streamd.learn.compiled import Flags, Int32s, compiled, inlined
 
 Texts: TypeAlias = pa.StringArray
 Bytes = NDArray[np.uint8]
 Hashes = NDArray[np.uint64]
 
 
-def utf8(texts: Texts) -> tuple[NDArray[np.int32], Bytes]:
+def utf8(texts: Texts) -> tuple[Int32s, Bytes]:
     """Read-only views `(bounds, data)`: value i is `data[bounds[i]:bounds[i + 1]]`."""
     _, bounds_buffer, data_buffer = texts.buffers()
     bounds = np.frombuffer(bounds_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
@@ -52,7 +52,7 @@ def hash_bytes(data: Bytes, start: int, stop: int) -> np.uint64:
 
 
 @compiled
-def _hash_all(bounds: NDArray[np.int32], data: Bytes) -> Hashes:
+def _hash_all(bounds: Int32s, data: Bytes) -> Hashes:
     result = np.empty(len(bounds) - 1, np.uint64)
     for i in range(len(result)):
         result[i] = hash_bytes(data, bounds[i], bounds[i + 1])

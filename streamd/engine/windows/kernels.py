@@ -6,10 +6,9 @@ Time is counted in windows. A key is known by a serial number, so cells that out
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamd.engine.deadlines import DUE, ITEM, TIE, rise, sink
-from streamd.learn.compiled import Flags, Floats, Ints, compiled, inlined
+from streamd.learn.compiled import Flags, Floats, Int32s, Ints, compiled, inlined
 
 COUNT, SUM, MIN, MAX, LAST, LAST_AT = STATISTICS = range(6)  # what a cell holds of each source
 MEAN = len(STATISTICS)
@@ -33,9 +32,9 @@ class Pool(NamedTuple):
     held: Floats
     """(keys, sources, 2): the last reading in a closed window, and when it expires."""
     totals: Ints
-    buckets: NDArray[np.int32]
+    buckets: Int32s
     """The first cell of each chain, plus 1."""
-    chains: NDArray[np.int32]
+    chains: Int32s
     """The next cell in the chain, plus 1."""
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamd.learn.compiled import Flags, Floats, Ints, compiled, inlined
-from streamd.learn.recommender.rows import Int32s, Singles, Table, cover
+from streamd.learn.compiled import Flags, Floats, Int32s, Ints, compiled, inlined
+from streamd.learn.recommender.rows import Singles, Table, cover
 from streamd.learn.state import Stateful
 
 MOST_CATEGORIES = 31

@@ -13,8 +13,8 @@ import math
 
 import numpy as np
 
-from streamd.learn.compiled import Floats, Ints, compiled, inlined
-from streamd.learn.recommender.rows import Int32s, Table
+from streamd.learn.compiled import Floats, Int32s, Ints, compiled, inlined
+from streamd.learn.recommender.rows import Table
 from streamd.learn.recommender.scale import LARGEST
 from streamd.learn.state import State, Stateful
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.compiled import Flags, Floats, Ints, compiled
+from streamd.learn.compiled import Flags, Floats, Int32s, Ints, compiled
 from streamd.learn.recommender import history
 from streamd.learn.recommender.content import Content, Descriptions, empty_profile, fill_profile, match, unlist
 from streamd.learn.recommender.history import Histories, is_hidden, mark_of, pull_of, row_of
-from streamd.learn.recommender.rows import Int32s, Singles, Table, cover, scatter
+from streamd.learn.recommender.rows import Singles, Table, cover, scatter
 from streamd.learn.recommender.signals import (
     EVENTS,
     FOLLOWERS,

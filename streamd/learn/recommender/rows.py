@@ -7,7 +7,6 @@ from streamd.learn.compiled import Array, Ints, inlined
 from streamd.learn.state import Stateful
 
 Singles = NDArray[np.float32]
-Int32s = NDArray[np.int32]
 
 _CACHE_LINE = 64
 

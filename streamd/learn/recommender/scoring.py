@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.compiled import Flags, Ints, compiled, inlined
+from streamd.learn.compiled import Flags, Int32s, Ints, compiled, inlined
 from streamd.learn.recommender import history
 from streamd.learn.recommender.content import WITHDRAWN, Descriptions, category_count, fill_profile, match
 from streamd.learn.recommender.history import is_hidden, mark_of, row_of
 from streamd.learn.recommender.ranker import Ranker
-from streamd.learn.recommender.rows import Int32s, Singles
+from streamd.learn.recommender.rows import Singles
 from streamd.learn.recommender.signals import (
     CONTEXT,
     FOLLOWERS,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.learn.compiled import Ints, compiled, inlined
+from streamd.learn.compiled import Int32s, Ints, compiled, inlined
 from streamd.learn.recommender.history import mark_of, pull_of, row_of
-from streamd.learn.recommender.rows import Int32s, Singles
+from streamd.learn.recommender.rows import Singles
 from streamd.learn.recommender.simd import WIDTH, add_scaled, rough_log
 
 HALF_LIVES = (100.0, 2_000.0, 1_000_000.0)

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamd.learn.compiled import Flags, Floats, Ints, compiled
+from streamd.learn.compiled import Flags, Floats, Int32s, Ints, compiled
 from streamd.learn.state import State, Stateful
 from streamd.learn.supervised.arguments import checked_count, table_with_gaps
 
@@ -95,7 +95,7 @@ class Vocabulary(Stateful):
 @compiled
 def _look_up(
     hashes: Ints,
-    index: NDArray[np.int32],
+    index: Int32s,
     taken: Flags,
     size: int,
     tokens: Tokens,

@@ -4,12 +4,12 @@ import numpy as np
 
 from streamd.engine.keys import BYTES_PER_KEY, KeyTable
 from streamd.events.texts import Texts, hashes
-from streamd.learn.compiled import Flags, Floats, Ints
+from streamd.learn.compiled import Flags, Floats, Int32s, Ints
 from streamd.learn.recommender import biased, history, ranker
 from streamd.learn.recommender.content import Content
 from streamd.learn.recommender.history import Histories
 from streamd.learn.recommender.ratings import RatingModel, Ratings
-from streamd.learn.recommender.rows import Int32s, Singles
+from streamd.learn.recommender.rows import Singles
 from streamd.learn.recommender.textbook import CollaborativeFilter, ContentFilter
 from streamd.learn.state import Stateful
 from streamd.pipelines.recommender.settings import RecommenderSettings

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from streamd.events.batch import NO_TIME, Events
 from streamd.events.texts import Bytes, hash_bytes, hashes, mix, present, utf8
-from streamd.learn.compiled import Flags, Ints, compiled
+from streamd.learn.compiled import Flags, Int32s, Ints, compiled
 from streamd.learn.supervised.features import Tokens, token
 from streamd.pipelines.supervised.settings import SupervisedSettings
 from streamd.settings import MILLISECONDS
@@ -71,7 +70,7 @@ def _put(tokens: Tokens, column: int, values: Ints, given: Flags, keys: Ints, sa
 
 
 @compiled
-def _put_words(tokens: Tokens, column: int, bounds: NDArray[np.int32], data: Bytes, keys: Ints, salt: int) -> int:
+def _put_words(tokens: Tokens, column: int, bounds: Int32s, data: Bytes, keys: Ints, salt: int) -> int:
     """Hash the words between spaces into the columns from `column` on, and give how many the longest text took."""
     most = 0
     for i in range(len(tokens)):
