@@ -2,31 +2,24 @@
 
 import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from tests.services.loopback import LoopbackServer
 
-class MockRegistry:
+
+class MockRegistry(LoopbackServer):
     """A context manager. Set `answer` to a status and a body to make every call give it."""
 
     def __init__(self, credentials=None, tls=None):
         self.schemas, self.subjects, self.requests = [], {}, []
         self.answer = None
         self._authorization = credentials and f"Basic {base64.b64encode(credentials.encode()).decode()}"
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self._server.registry = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
     def register(self, subject, schema):
         """Gives the schema's id."""

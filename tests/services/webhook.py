@@ -1,11 +1,12 @@
 """An HTTP server on loopback that notes what it is posted."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.services.loopback import LoopbackServer
 
 
-class Webhook:
+class Webhook(LoopbackServer):
     """`answer` gives the status for each body. Only bodies answered with 200 are `received`."""
 
     def __init__(self):
@@ -26,13 +27,5 @@ class Webhook:
 
             def log_message(self, *_): ...
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/hook"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
