@@ -1,4 +1,4 @@
-"""The config file as a whole. Each part's settings live beside that part."""
+"""The config file, assembled from settings classes that sit next to the code that they set up."""
 
 import re
 from pathlib import Path

@@ -86,6 +86,8 @@ def replay(
             write_report(report, run.report(), Path(file).name if file else settings.topic)
     summary = run.summary()
     print(json.dumps(summary) if as_json else "\n".join(describe(summary)), file=sys.stderr if piped else sys.stdout)
+    if report:
+        print(f"wrote {report}", file=sys.stderr)
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:

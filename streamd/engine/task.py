@@ -1,4 +1,4 @@
-"""The task: one model with one writer, as a state machine with no I/O. The daemon and `replay` both drive it."""
+"""The task: the only thing that changes a model. It does no I/O, so the daemon and `replay` can both drive it."""
 
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import asdict, dataclass

@@ -86,7 +86,7 @@ class SupervisedSettings(PipelineSettings):
     key: Paths = ()
     """One model for each value of these fields."""
     learning_rate: LearningRate | None = None
-    """By default, several schedules race and the best recent one serves."""
+    """By default, streamd tries several schedules at once, and predicts with whichever has lately erred least."""
     batch_size: int = Field(default=1, ge=1, le=1_000_000)
     """Events per update: 1 is stochastic gradient descent, more is mini-batch."""
     l2: float = Field(default=0, ge=0, le=1e6)
