@@ -20,11 +20,7 @@ _MOST_INDEXES = 10_000
 def dead_letters(task: Task, records: Records, rejects: list[Reject], with_payload: bool) -> list[bytes]:
     """One letter for each record with a rejected event. `rejects` are sorted."""
     seed, letters = task.seed("dead letter"), []
-    places = records.offsets * (int(records.partitions.max()) + 1) + records.partitions
-    order = np.argsort(places)
-    wanted = np.array([reject[:2] for reject in rejects]) @ np.array([1, int(records.partitions.max()) + 1])
-    rows = order[places[order].searchsorted(wanted)].tolist()
-    for row, pairs in groupby(zip(rows, rejects, strict=True), key=lambda pair: pair[0]):
+    for row, pairs in groupby(zip(_rows_of(rejects, records), rejects, strict=True), key=lambda pair: pair[0]):
         faults = [reject for _, reject in pairs]
         partition, offset, _, reason = faults[0]
         key, value = records.keys[row], records.values[row] or b""
@@ -45,6 +41,16 @@ def dead_letters(task: Task, records: Records, rejects: list[Reject], with_paylo
         else:
             letters.append(msgspec.json.encode(letter))
     return letters
+
+
+def _rows_of(rejects: list[Reject], records: Records) -> list[int]:
+    """Where each reject's record is. A partition and an offset make one number, so that a search finds them all."""
+    width = int(records.partitions.max()) + 1
+    places = records.offsets * width + records.partitions
+    order = np.argsort(places)
+    found = places[order].searchsorted([reject.offset * width + reject.partition for reject in rejects])
+    rows: list[int] = order[found].tolist()
+    return rows
 
 
 def _with_value(letter: dict[str, Any], value: bytes) -> bytes:
