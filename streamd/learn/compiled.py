@@ -48,9 +48,14 @@ def inlined(function: Function) -> Function:
 
 @cache
 def _stamp(module: str) -> bytes:
-    """A digest of a module's source, and of all that it imports from its own top-level package."""
+    """A digest of what a module imports from its own top-level package, and of its folder.
+
+    The folder counts because a kernel may call methods, by overload, of a neighbour that it does not import.
+    """
     imports = re.compile(rf"^from ({module.partition('.')[0]}\.[\w.]+) import", re.MULTILINE)
     digest, reached = blake2b(), [module]
+    for path in sorted(Path(sys.modules[module].__file__ or "").parent.glob("*.py")):
+        digest.update(path.read_bytes())
     for name in reached:
         source = Path(sys.modules[name].__file__ or "").read_text("utf-8")
         digest.update(source.encode())

@@ -4,7 +4,7 @@ import sys
 
 HELPER = "from streamd.learn.compiled import inlined\n@inlined\ndef helper():\n    return {}\n"
 KERNEL = """
-from shop.helper import helper
+from shop.parts.helper import helper
 from streamd.learn.compiled import compiled
 @compiled
 def kernel():
@@ -14,8 +14,8 @@ print(kernel(), len(kernel.stats.cache_hits))
 
 
 def run(folder, answer, **environment):
-    (folder / "shop").mkdir(exist_ok=True)
-    (folder / "shop/helper.py").write_text(HELPER.format(answer))
+    (folder / "shop/parts").mkdir(parents=True, exist_ok=True)
+    (folder / "shop/parts/helper.py").write_text(HELPER.format(answer))
     (folder / "shop/kernel.py").write_text(KERNEL)
     command = [sys.executable, "-B", "-c", "import shop.kernel"]
     return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, check=True)
@@ -23,6 +23,12 @@ def run(folder, answer, **environment):
 
 def test_a_kernel_is_cached_until_a_helper_in_another_file_changes(tmp_path):
     assert [run(tmp_path, answer).stdout for answer in (1, 1, 2)] == ["1 0\n", "1 1\n", "2 0\n"]
+
+
+def test_a_change_to_a_neighbour_that_is_not_imported_also_recompiles(tmp_path):
+    run(tmp_path, 1)
+    (tmp_path / "shop/overloads.py").write_text("LIMIT = 2\n")
+    assert run(tmp_path, 1).stdout == "1 0\n"
 
 
 def test_with_nowhere_to_cache_kernels_still_run(tmp_path):

@@ -4,18 +4,16 @@ A model keeps its arrays in a named tuple whose methods are those of `Kernels`. 
 method, and numba picks the right ones by the tuple's class.
 """
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from inspect import signature
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 import numba
 import numpy as np
 from numba.extending import overload_method, register_jitable
 
-from streamd.learn.compiled import Array, Floats, Function, uncounted
+from streamd.learn.compiled import Array, Floats, Function
 from streamd.learn.state import Stateful
 
 DEFAULT_RATE = 1e-4
@@ -25,18 +23,10 @@ WITHHELD, ORDINARY, ADAPTING, HABITUAL = range(4)
 
 # Code that allocates nothing need not count references, which would cost more than the mathematics.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-# A loop calls models that it does not import, so its name carries their checksum, for the cache to notice an edit.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-
-
-def loop(function: Function) -> Function:
-    """As `uncounted`, for a kernel that calls a model."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    return uncounted(function)
 
 
 def hot(function: Function) -> Function:
-    """A part of a `loop` that runs on most events. Called from Python, it is plain Python."""
+    """A part of an `uncounted` kernel that runs on most events. Called from Python, it is plain Python."""
     return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 

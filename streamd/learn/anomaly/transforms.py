@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamd.learn.anomaly.density import hot, loop
-from streamd.learn.compiled import Flags, Floats, Ints
+from streamd.learn.anomaly.density import hot
+from streamd.learn.compiled import Flags, Floats, Ints, uncounted
 from streamd.learn.state import Stateful
 
 NONE, LOG, SQRT, RATE = range(4)
@@ -41,7 +41,7 @@ def restore(code: int, value: float) -> float:
     return value * abs(value) if code == SQRT else value
 
 
-@loop
+@uncounted
 def _apply(
     codes: Ints, columns: Ints, memory: Floats, x: Floats, rows: Ints, fresh: Flags, times: Ints, learning: bool
 ) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamd.learn.anomaly import tail as tails
-from streamd.learn.anomaly.density import ADAPTING, HABITUAL, ORDINARY, WITHHELD, Kernels, cold, hot, loop
+from streamd.learn.anomaly.density import ADAPTING, HABITUAL, ORDINARY, WITHHELD, Kernels, cold, hot
 from streamd.learn.anomaly.distance import LARGEST
 from streamd.learn.anomaly.features import WATCHED, is_blip, is_unprecedented, learn_reach, learn_steps
 from streamd.learn.anomaly.threshold import (
@@ -24,7 +24,7 @@ from streamd.learn.anomaly.threshold import (
     learn_score,
 )
 from streamd.learn.anomaly.transforms import restore
-from streamd.learn.compiled import Array, Flags, Floats, Ints
+from streamd.learn.compiled import Array, Flags, Floats, Ints, uncounted
 
 EVICTED, OPENED = 1, 2
 """Signals about the next event, which has not been learned yet."""
@@ -103,7 +103,7 @@ class Verdicts(NamedTuple):
     """(n, 2, d): each feature's expected value and deviation. Without bands, (1, 2, d), for the event that opened."""
 
 
-@loop
+@uncounted
 def watch(
     density: Kernels,
     threshold: Threshold,
