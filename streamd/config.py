@@ -43,21 +43,26 @@ class Connection(Settings):
     name: Annotated[str, AfterValidator(_check_name)] = "streamd"
     """The prefix of topics and consumer groups. Instances with the same name share the work."""
     kafka: KafkaSettings | None = None
-    """Leave it out to run on the embedded log."""
+    """The cluster. Leave it out to run on the embedded log."""
     data_dir: Path = Path("streamd-data")
     """Where the embedded log is kept, relative to this file."""
     schema_registry: RegistrySettings | None = None
+    """The Schema Registry, for topics of Avro or Protobuf."""
 
 
 class Config(Connection):
     """A streamd config."""
 
     http: HttpSettings = Field(default_factory=HttpSettings)
+    """Where the API, the status page and the metrics are served."""
     alertmanager: AlertmanagerSettings | None = None
+    """Sends incidents to Alertmanager."""
     webhook: WebhookSettings | None = None
+    """Posts each alert as JSON."""
     dead_letters: DeadLetterSettings = Field(default_factory=DeadLetterSettings)
+    """What is kept of rejected records."""
     pipelines: dict[Annotated[str, AfterValidator(_check_pipeline_name)], AnyPipelineSettings] = Field(min_length=1)
-    """By name."""
+    """The pipelines, by name. A renamed pipeline starts with an empty model."""
 
     def choose(self, pipeline: str | None) -> str:
         """The name of the pipeline that a command means: the one given, or the only one."""

@@ -25,12 +25,16 @@ def init(
         str | None, typer.Option(metavar="HOST:PORT", help="The Kafka broker that has the topic.")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Reach the topic as this config does, and copy its connection.")
+        Path | None, typer.Option(metavar="FILE", help="Reach the topic as this config does; it needs no pipelines.")
     ] = None,
     kind: Annotated[Kind | None, typer.Option(help="The kind of pipeline. By default, a guess.")] = None,
     target: Annotated[str | None, typer.Option(metavar="FIELD", help="The field to predict.")] = None,
 ) -> None:
-    """Sample a file or a topic, and print a config for it."""
+    """Sample a file or a topic, and print a config for it.
+
+    It samples up to 10,000 events: the newest of a topic, or the earliest of a file's first two million rows. The
+    draft's comments list every field that it does not use, with the reason.
+    """
     import asyncio
 
     from ruamel.yaml import YAML

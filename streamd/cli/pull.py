@@ -38,7 +38,7 @@ def _read_since(text: str) -> int:
 def pull(
     config: ConfigPath,
     topic: TopicName,
-    prometheus: Annotated[str, typer.Option(metavar="URL", help="Such as http://localhost:9090.")],
+    prometheus: Annotated[str, typer.Option(metavar="URL", help="Its address, such as http://localhost:9090.")],
     query: Annotated[str, typer.Option(metavar="PROMQL", help="Each of its series becomes a key.")],
     since: Annotated[
         int, typer.Option(metavar="14d|TIME", parser=_read_since, help="How far back to start, or at what time.")

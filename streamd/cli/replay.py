@@ -48,7 +48,11 @@ def replay(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
-    """Backtest a pipeline on a file or a topic, touching no stored state."""
+    """Backtest a pipeline on a file or a topic, touching no stored state.
+
+    It starts from an empty model, and one model learns all partitions. A file is learned in the order of its `time`
+    field, sorted under TMPDIR if need be. It exits 1 if nothing could be learned or a table lacks a needed column.
+    """
     import asyncio
     import json
 

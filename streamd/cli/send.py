@@ -21,7 +21,11 @@ def send(
     ] = None,
     sort: Annotated[bool, typer.Option("--sort", help="Send the rows in the order of their times.")] = False,
 ) -> None:
-    """Append a file's rows to a topic as JSON events, in order."""
+    """Append a file's rows to a topic as JSON events, in order.
+
+    A missing topic is created with one partition. Rows go to partition 0 or, with --key, where Kafka's Java client
+    would put them. A row that cannot be parsed, lacks the key or is over 900,000 bytes is left out and listed.
+    """
     import asyncio
 
     from streamd.config import load_config

@@ -13,7 +13,11 @@ def tail(
     topic: TopicName,
     everything: Annotated[bool, typer.Option("--all", help="Start at the beginning, and exit at the end.")] = False,
 ) -> None:
-    """Print a topic's new records as JSON Lines."""
+    """Print a topic's new records as JSON Lines.
+
+    It waits for a topic that does not exist yet. A record that is not JSON is printed with its `partition`, its
+    `offset`, and one of `text`, `base64` and `tombstone`.
+    """
     import asyncio
     from contextlib import aclosing
 

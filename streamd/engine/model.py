@@ -140,6 +140,7 @@ class PipelineSettings(Settings, ABC):
     """The `Model`, as `module:name`. It is made from these settings, a store to declare its state in, and the stage."""
 
     kind: str
+    """`anomaly`, `regression`, `classification`, `recommender` or `clustering`."""
     topic: Topic
     """The topic of events."""
     format: Format = "json"
@@ -151,7 +152,7 @@ class PipelineSettings(Settings, ABC):
     time_format: str | None = None
     """For times that are ambiguous without it: a strptime pattern, or a name such as `day_first` or `spreadsheet`."""
     timezone: TimeZone = "UTC"
-    """Of the daily and weekly rhythm, and of `calendar`."""
+    """The zone of the daily and weekly rhythm and of `calendar`, such as `Europe/Berlin`."""
     derive: dict[Path, str] = Field(default_factory=dict, max_length=1024)
     """Names for expressions, such as `errors / requests`. Each can be used wherever a field can."""
     start: Start = "earliest"
@@ -163,7 +164,7 @@ class PipelineSettings(Settings, ABC):
     labels: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(
         default_factory=dict
     )
-    """Added to alerts, to route and silence them by."""
+    """Labels that are added to alerts, to route and silence them by."""
     sharded: bool = False
     """Learn each partition apart, and merge the shards for queries."""
     standbys: int = Field(0, ge=0)

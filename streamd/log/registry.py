@@ -41,7 +41,7 @@ class RegistrySettings(Settings):
     """A Schema Registry, for topics of Avro, Protobuf or JSON Schema."""
 
     url: HttpUrl
-    """Such as `http://localhost:8081`."""
+    """The address of a registry with Confluent's API, such as `http://localhost:8081`."""
     username: str | None = None
     """For basic authentication; on Confluent Cloud, the API key."""
     password: SecretStr | None = None

@@ -25,11 +25,11 @@ class KafkaSettings(Settings):
     ]
     """One or more brokers as `host:port`: a list, or a string with commas."""
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
-    """By default SASL_SSL with a `sasl_mechanism`, SSL with any `ssl_` key, and otherwise PLAINTEXT."""
+    """By default `SASL_SSL` with a `sasl_mechanism`, `SSL` with any `ssl_` key, and otherwise `PLAINTEXT`."""
     ssl_ca_location: Path | None = None
-    """A PEM file of the authorities to trust, in place of the system's."""
+    """A PEM file of the authorities to trust, in place of the system's. Host names are always checked."""
     ssl_certificate_location: Path | None = None
-    """The client's PEM certificate, for mutual TLS."""
+    """The client's PEM certificate, for mutual TLS. A renewed file is used from the next connection on."""
     ssl_key_location: Path | None = None
     """The client's PEM key, unless the certificate's file holds it."""
     ssl_key_password: SecretStr | None = None
@@ -41,7 +41,7 @@ class KafkaSettings(Settings):
     sasl_password: SecretStr | None = None
     """For PLAIN and SCRAM."""
     sasl_oauthbearer_token_endpoint_url: HttpUrl | None = None
-    """Where to get tokens, by OAuth's client credentials grant."""
+    """Where to get tokens, by OAuth's client credentials grant. For a private authority, set `SSL_CERT_FILE`."""
     sasl_oauthbearer_client_id: str | None = None
     """The OAuth client."""
     sasl_oauthbearer_client_secret: SecretStr | None = None

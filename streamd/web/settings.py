@@ -35,7 +35,7 @@ def _linkable(url: HttpUrl) -> HttpUrl:
 
 class HttpSettings(Settings):
     listen: Annotated[str, BeforeValidator(_with_host)] = "127.0.0.1:8700"
-    """HOST:PORT. Any address but loopback needs `token`."""
+    """The address, as `HOST:PORT`. Any address but loopback needs `token`."""
     token: Annotated[SecretStr, Field(min_length=1), AfterValidator(_sendable)] | None = None
     """If set, everything but the probes and `/metrics` needs `Authorization: Bearer TOKEN`."""
     advertise: HttpUrl | None = None

@@ -60,7 +60,7 @@ class AlertmanagerSettings(ReceiverSettings):
     url: Annotated[
         tuple[Url, ...], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=str | list[str])
     ]
-    """Such as `http://localhost:9093`. For a cluster, list every member."""
+    """Its address, such as `http://localhost:9093`. For a cluster, list every member."""
 
 
 class WebhookSettings(ReceiverSettings):

@@ -22,17 +22,17 @@ class CatalogueSettings(Settings):
     """A topic with a record per item. A later record replaces the fields that this topic owns."""
 
     topic: Topic
-    """Read from its beginning."""
+    """The topic, which is read from its beginning."""
     format: Format = "json"
     """How its records are encoded."""
     item: Path
     """The field with the item's id. A tombstone names the item by the record's key."""
     categories: Paths = Field((), max_length=_MOST_FIELDS)
-    """Fields that each hold a category, several joined by `|`, or a list."""
+    """Fields that each hold a category, several joined by `|`, or a list. An item keeps 31 categories at most."""
     features: Paths = ()
     """Numeric fields that describe the item."""
     available: Path | None = None
-    """A field that is false, or at most 0, while the item must not be offered."""
+    """A field that is false, at most 0, or a word such as `no` or `out_of_stock` while the item must not be offered."""
 
     def records_schema(self) -> Schema:
         return Schema(
@@ -64,21 +64,24 @@ class RecommenderSettings(PipelineSettings):
     item: Path
     """The field with the item's id."""
     rating: Path | None = None
-    """The field with the rating. Leave it out for implicit feedback."""
+    """The field with the rating, if there are ratings. An event that lacks it counts as a click."""
     scale: tuple[float, float] | None = None
     """The lowest and highest rating; any other is a dead letter. By default, the scale is learned."""
     action: Path | None = None
     """The field that says what the user did."""
     weights: dict[str, Annotated[float, Field(ge=-1e6, le=1e6)]] = Field(default_factory=dict)
-    """How much interest each action shows; 0 or less shows none. Other actions are skipped."""
+    """How much interest each action shows; by default, all show the same.
+
+    0 or less is a dislike, as is an action named only in `hide_after`. Actions named in neither are skipped.
+    """
     hide_after: Paths | None = None
-    """The actions after which an item is no longer offered to that user. By default, all."""
+    """The actions after which an item is no longer offered to that user. By default, all; `[]` hides nothing."""
     catalogue: Catalogues = ()
-    """A topic that describes the items, or a list of them, each with its own fields."""
+    """A topic that describes the items, or a list of up to 8, each with its own fields."""
     ranker: bool = True
-    """If false, lists are ordered by predicted rating: learning is faster, and lists are worse."""
+    """If false, lists are ordered by predicted rating: learning is faster, lists are worse, `together` is empty."""
     model: Literal["biased", "collaborative", "content"] = "biased"
-    """How ratings are predicted. `collaborative` and `content` are the textbook forms."""
+    """How ratings are predicted. `biased` suits most; `collaborative` and `content` are the textbook forms."""
     factors: int = Field(10, ge=1, le=256)
     """The length of the vectors that predict ratings."""
     learning_rate: float = Field(0.1, gt=0, le=1)

@@ -31,8 +31,11 @@ class LearningRate(Settings):
     """α = max(floor, c1 / (t + c2)), after t updates."""
 
     c1: float = Field(ge=0, le=1e12)
+    """Scales the rate."""
     c2: float = Field(ge=1e-6)
+    """Delays its fall."""
     floor: float = Field(default=0, ge=0, le=1e6)
+    """The least rate."""
 
     @model_validator(mode="after")
     def _check_positive(self) -> Self:
@@ -51,13 +54,13 @@ class LateLabels(Settings):
     where: dict[Path, Any] = Field(default_factory=dict)
     """Only records that match are labels."""
     match: dict[Path, Path] = Field(min_length=1)
-    """The event's id field, and the label's field that holds the same id."""
+    """The event's id field, and the label's field that holds the same id. Several pairs must all match."""
     target: Path | None = None
     """The label's field that holds the target. By default, the pipeline's `target`."""
     value: Label | None = None
     """The target that every record of this topic stands for, where no field holds it."""
     wait: Annotated[Duration, Field(gt=0, lt=1 << 53)]
-    """How long an event waits for its label."""
+    """How long an event waits for its label, in event time."""
     otherwise: Label | None = None
     """The target of an event that gets no label. Events are then learned once their labels have had time to come."""
 
@@ -69,25 +72,25 @@ class SupervisedSettings(PipelineSettings):
     target: Path | None = None
     """The field to predict. An event without it is predicted, not learned."""
     features: Features = ()
-    """Fields that hold numbers."""
+    """Fields that hold numbers, in any units. A missing value is counted, and taken for the mean."""
     categories: Paths = ()
     """Fields that hold one of many values, such as a city or a merchant's id."""
     text: Paths = ()
-    """Fields that hold words."""
+    """Fields that hold words. The first 256 of each are read, without case or punctuation."""
     entities: Paths = ()
     """Fields such as a card's number. The recent behaviour and outcomes of each value become features."""
     calendar: tuple[Literal["hour", "weekday"], ...] = ()
     """Parts of the event's time, in `timezone`, to use as categories."""
     degree: int = Field(default=1, ge=1, le=10)
-    """Use every product of up to this many features."""
+    """Use every product of up to this many features. `exact` multiplies raw values, which suits only those near 0."""
     key: Paths = ()
-    """One model for each value of these fields."""
+    """One model for each value of these fields. An evicted key starts afresh, but for its categories and words."""
     learning_rate: LearningRate | None = None
-    """By default, streamd tries several schedules at once, and predicts with whichever has lately erred least."""
+    """A fixed schedule: max(floor, c1 / (t + c2)) after t updates. By default, streamd chooses the rate as it goes."""
     batch_size: int = Field(default=1, ge=1, le=1_000_000)
     """Events per update: 1 is stochastic gradient descent, more is mini-batch."""
     l2: float = Field(default=0, ge=0, le=1e6)
-    """λ: the cost gains λ/2 times the squared weights of the standardised features."""
+    """The regularisation λ: each event's cost gains λ/2 times the squared weights of the standardised features."""
     hidden: int = Field(default=32, ge=1, le=1024)
     """For `network`: the units of its hidden layer."""
     late_labels: LateLabels | None = None
@@ -219,7 +222,11 @@ class RegressionSettings(SupervisedSettings):
 
     kind: Literal["regression"]
     model: Literal[models("regression")] = "auto"  # type: ignore[valid-type]
-    """A line and boosted trees; the line alone; the normal equation; a local line; or a neural network."""
+    """`auto` blends a line with boosted trees. `linear` is the line alone, by gradient descent, and follows drift.
+
+    `exact` solves the normal equation over all events, and never forgets. `local` fits a line through the nearest
+    recent events, and is slow. Those two take no `text`. `network` is a neural network with one hidden layer.
+    """
     history: int = Field(default=1000, ge=10, le=100_000)
     """For `local`: how many of the latest events it keeps."""
     bandwidth: float | None = Field(default=None, ge=1e-6)
@@ -233,9 +240,13 @@ class ClassificationSettings(SupervisedSettings):
 
     kind: Literal["classification"]
     model: Literal[models("classification")] = "auto"  # type: ignore[valid-type]
-    """Logistic regression with boosted trees, or alone; the perceptron; naive Bayes; or a neural network."""
+    """`auto` blends logistic regression with boosted trees, and `logistic` is that regression alone.
+
+    `perceptron` learns from mistakes only. `naive_bayes` is quick to learn, and overconfident. `network` is a neural
+    network with one hidden layer.
+    """
     positive: Label | None = None
-    """Adds `score` to results: the probability of this label."""
+    """Adds `score` to results: the probability of this label. `true`, `yes` and `1` match each other."""
     max_classes: int | None = Field(default=None, ge=2, le=1000)
     """An event with a label past this many is a dead letter. By default 100, or 10 with a `key`."""
     words: Literal["multinomial", "bernoulli"] = "multinomial"
