@@ -46,6 +46,11 @@ def test_every_kind_loads(load):
     assert kinds == ["anomaly", "regression", "classification", "recommender", "clustering"]
 
 
+def test_a_bare_port_may_come_from_a_variable(load, monkeypatch):
+    monkeypatch.setenv("PORT", "8701")
+    assert load(HOSTS + 'http: {listen: "${PORT}"}').http.listen == "127.0.0.1:8701"
+
+
 def test_paths_are_relative_to_the_file(load, tmp_path):
     config = load(HOSTS + "kafka: {bootstrap_servers: b, ssl_ca_location: ca.pem}")
     assert (config.data_dir, config.kafka.ssl_ca_location) == (tmp_path / "streamd-data", tmp_path / "ca.pem")

@@ -17,7 +17,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _with_host(listen: Any) -> Any:
-    return f"127.0.0.1:{listen}" if isinstance(listen, int) else listen
+    return f"127.0.0.1:{listen}" if str(listen).isdecimal() else listen  # a variable gives a port as text
 
 
 def _sendable(token: SecretStr) -> SecretStr:
@@ -35,7 +35,7 @@ def _linkable(url: HttpUrl) -> HttpUrl:
 
 class HttpSettings(Settings):
     listen: Annotated[str, BeforeValidator(_with_host)] = "127.0.0.1:8700"
-    """The address, as `HOST:PORT`. Any address but loopback needs `token`."""
+    """The address, as `HOST:PORT`, or a port on loopback. Any address but loopback needs `token`."""
     token: Annotated[SecretStr, Field(min_length=1), AfterValidator(_sendable)] | None = None
     """If set, everything but the probes and `/metrics` needs `Authorization: Bearer TOKEN`."""
     advertise: HttpUrl | None = None
