@@ -1,5 +1,5 @@
 # The demo on real Kafka, with Prometheus, Alertmanager and Grafana: docker compose up --build
-# It is for trying streamd out, so every port is published on loopback only. See docs/deployment.md.
+# It is for trying streamd out, so every port is published on loopback only. See docs/guides/deploying.md.
 name: streamd
 
 x-streamd: &streamd

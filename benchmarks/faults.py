@@ -1,6 +1,11 @@
 """Makes random faults in instances, brokers, configs, producers and receivers, then checks every guarantee.
 
 python -m benchmarks.faults [--events 1000000] [--faults 50] [--seed 0]
+
+Three instances run on three brokers. Two pipelines share the events, and a third, with a standby, gathers live requests
+in windows. The run passes only if every key's count, mean and alerts equal those of an undisturbed model, each repeated
+alert matches its first, every request whose clock was right is in a window that was scored, each slow service has
+paged, and the receiver ends up knowing exactly which incidents are open.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# See docs/walkthroughs/monitoring.md.
+# See docs/guides/monitoring.md.
 name: monitoring
 pipelines:
   hosts:

@@ -1,4 +1,4 @@
-# See docs/walkthroughs/predicting.md.
+# See docs/guides/predicting.md.
 name: predicting
 pipelines:
   eta:

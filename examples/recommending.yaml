@@ -1,4 +1,4 @@
-# See docs/walkthroughs/recommending.md.
+# See docs/guides/recommending.md.
 name: recommending
 pipelines:
   shop:

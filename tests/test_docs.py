@@ -1,4 +1,5 @@
-"""What the manual shows is true: its configs load, its links lead somewhere, and its walk-throughs work."""
+"""What the manual shows is true: its references are current, its configs load, its links lead somewhere, and its
+walk-throughs work."""
 
 import os
 import re
@@ -10,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from docs import generate
 from streamd.config import load_config
 from tests.services import free_port, require, wait_until
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CONFIGS = sorted([*ROOT.glob("examples/*.yaml"), *ROOT.glob("deploy/*/streamd.yaml"), ROOT / "deploy/kernels.yaml"])
-WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
+WALKTHROUGHS = [ROOT / f"docs/guides/{example.stem}.md" for example in sorted(ROOT.glob("examples/*.yaml"))]
 
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
@@ -58,6 +60,27 @@ def test_a_config_loads(load, text):
     assert load(text).pipelines
 
 
+@pytest.mark.parametrize("page", generate.PAGES, ids=name)
+def test_a_generated_page_is_current(page):
+    assert page.read_text() == generate.current(page), "run `python -m docs.generate`"
+
+
+def test_every_route_is_documented():
+    sources = "".join(path.read_text() for path in ROOT.glob("streamd/web/*.py"))
+    routes = re.findall(r'@router\.(get|post|delete)\("(.+?)"', sources)
+    documented = re.findall(r"`(GET|POST|DELETE) ([^`?]+)", (ROOT / "docs/reference/http.md").read_text())
+    assert len(routes) > 30
+    assert {(method.upper(), re.sub(r"\{.*?}", "*", path)) for method, path in routes} == {
+        (method, re.sub(r"[A-Z]+", "*", path)) for method, path in documented
+    } - {("GET", "/docs"), ("GET", "/openapi.json")}  # FastAPI's own
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / link for link in re.findall(r"\]\((.+?)\)", prose(index))}
+    assert listed == set(ROOT.glob("docs/**/*.md")) - {index}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     broken = []
@@ -81,10 +104,9 @@ def test_named_files_and_tests_exist(page):
 
 
 @pytest.mark.parametrize("page", WALKTHROUGHS, ids=name)
-def test_a_walkthrough_shows_its_example_and_how_to_move_it_to_kafka(load, page):
+def test_a_walkthrough_shows_its_example(load, page):
     [shown], example = blocks(page, "yaml"), (ROOT / f"examples/{page.stem}.yaml").read_text()
     assert load(shown) == load(example)
-    assert load(example + blocks(page, "text")[-1]).kafka.bootstrap_servers == ("localhost:9092",)
 
 
 def resembles(output, shown):

@@ -89,7 +89,7 @@ def test_every_metric_is_documented(demo):
         metrics = Metrics([], lambda name=name, status=status: [(name, 0, status)])
         names |= {family.name for family in metrics.collect()}
         names |= {f"streamd_{count}_total" for count in status["counts"]}
-    documented = set(re.findall(r"`(streamd_\w+)`", (ROOT / "docs/metrics.md").read_text()))
+    documented = set(re.findall(r"`(streamd_\w+)`", (ROOT / "docs/reference/metrics.md").read_text()))
     assert {name for name in names if name.startswith("streamd_")} - documented == set()
 
 
@@ -98,7 +98,7 @@ def test_each_rule_is_documented_and_fires_when_it_should():
     run("promtool", "test", "rules", cases)
     for alert in (rule["alert"] for rule in RULES if "alert" in rule):
         assert f"alertname: {alert}\n" in cases.read_text()
-        assert f"`{alert}`" in (ROOT / "docs/metrics.md").read_text()
+        assert f"`{alert}`" in (ROOT / "docs/reference/metrics.md").read_text()
 
 
 def test_prometheus_and_alertmanager_accept_their_configs():

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from streamd import learn
 
-PAGE = Path(__file__).parents[2] / "docs" / "library.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "library.md"
 
 
 def test_the_documented_examples_run():
