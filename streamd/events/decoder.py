@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from streamd.events.shaping import Shaper
 
 _PATIENCE = 16
 """Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
+_SLICE = 200
+"""Records that are parsed before their values are copied out, so that their objects never leave the processor's cache."""
 _WIDE = 16
 """With more numbers than this, the order of a struct's fields matters."""
 _EVENT_BYTES, _FIELD_BYTES = 200, 16
@@ -46,7 +48,7 @@ class _Parsed:
     counts: dict[int, int] = field(default_factory=dict)
     """How many events a record gave, where that is not one."""
     indexes: dict[int, list[int]] = field(default_factory=dict)
-    """By the row of a record's first event: the indexes of its events, if some are missing as bad."""
+    """By record: the indexes of its events, if some are missing as bad."""
     deleted: dict[int, str] = field(default_factory=dict)
     """By record: the id that it deletes."""
     rejects: list[Reject] = field(default_factory=list)
@@ -96,8 +98,7 @@ class Decoder:
             self._make_structs(example[: 1 << 16])
         reader = self._reader
         if isinstance(reader, JsonReader):
-            reader, parsed = self._parse_json(reader, _listed(records), room)
-            rows: Rows = StructRows(parsed.events, reader.shape) if reader.shape else PlainRows(parsed.events)
+            rows, parsed = self._parse_json(reader, _listed(records), room)
             batch = self._shape(rows, records, *_locate(len(records), parsed), parsed)
         else:
             tables = self._columns.read(records) if self._columns else []
@@ -124,7 +125,7 @@ class Decoder:
         self._reader = JsonReader(Shape(numbers, self._shaper.other_steps), loose, names)
         self._loose_reader = JsonReader(loose, loose, names)
 
-    def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[JsonReader, _Parsed]:
+    def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[Rows, _Parsed]:
         """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
         values: Sequence[Any] = records.values
         if records.longest > limits.RECORD_BYTES and sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
@@ -132,20 +133,24 @@ class Decoder:
         if values and values[0] and frame_size(values[0]):
             values = [value and without_frame(value) for value in values]
         parsed, record, unusual = self._nothing_parsed(room), 0, 0
+        rows = StructRows([], reader.shape) if reader.shape else PlainRows([])
         events, remaining = parsed.events, map(reader.parse_one, values)
-        while True:
+        while record < len(values):
             before = len(events)
             try:
-                events.extend(remaining)  # keeps what it has taken if it fails, and the iterator then goes on
-                return reader, parsed
-            except (*JSON_ERRORS, TypeError):
+                events.extend(islice(remaining, _SLICE))  # keeps what it has taken if it fails, and then goes on
                 record += len(events) - before
-            self._parse(reader, records, record, parsed)
-            # A producer that often writes "" or "NA" for a number is better served by converting whole columns.
-            unusual += record not in parsed.counts
-            if unusual > max(_PATIENCE, record // 8) and self._loose_reader and reader is self._reader:
-                return self._parse_json(self._loose_reader, records, room)
-            record += 1
+            except (*JSON_ERRORS, TypeError):
+                self._parse(reader, records, record := record + len(events) - before, parsed)
+                # A producer that often writes "" or "NA" for a number is better served by converting whole columns.
+                unusual += record not in parsed.counts
+                if unusual > max(_PATIENCE, record // 8) and self._loose_reader and reader is self._reader:
+                    return self._parse_json(self._loose_reader, records, room)
+                record += 1
+            if len(events) >= _SLICE or record == len(values):
+                rows.extend(events)
+                events.clear()
+        return rows, parsed
 
     def _parse_others(self, records: Records, tables: list[tuple[Rows, Ints]], room: float) -> _Parsed:
         """One by one, the records that are in none of the tables."""
@@ -184,7 +189,7 @@ class Decoder:
                 parsed.room.spend(len(bad), 0)
                 good = [place for place in range(len(events)) if place not in bad]
                 if events := [events[place] for place in good]:
-                    parsed.indexes[len(parsed.events)] = good
+                    parsed.indexes[record] = good
         except BadRecordError as error:
             events = []
             parsed.rejects.append(reject(records, record, 0, with_advice(str(error), value or b"", self.schema.format)))
@@ -257,8 +262,8 @@ def _locate(size: int, parsed: _Parsed) -> tuple[Ints, Ints]:
             record, index = np.repeat(np.arange(size), counts), indexes_within(counts)
         else:
             record, index = np.flatnonzero(counts.astype(np.bool_)), np.zeros(counts.sum(), np.int64)
-    for row, indexes in parsed.indexes.items():
-        index[row : row + len(indexes)] = indexes
+    for owner, indexes in parsed.indexes.items():
+        index[record.searchsorted(owner) :][: len(indexes)] = indexes
     return record, index
 
 

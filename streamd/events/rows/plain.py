@@ -48,6 +48,10 @@ class PlainRows(Rows):
     def __len__(self) -> int:
         return len(self._columns[()])
 
+    def extend(self, values: list[Any]) -> None:
+        """Add rows, before any column is read."""
+        self._columns[()] += values
+
     def column(self, steps: Steps) -> list[Any]:
         if steps not in self._columns:
             self._columns[steps] = self._read(steps)

@@ -1,10 +1,10 @@
 """The quick way through JSON: structs made from the schema, so that the parser skips every field that is not wanted."""
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import reduce
 from itertools import repeat, starmap
-from operator import attrgetter, iadd
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -16,8 +16,9 @@ from streamd.events.fields.paths import Index, Steps, opened
 from streamd.events.rows.plain import PlainRows, pick
 from streamd.events.values.numbers import number, read_numbers
 
-_ABSENT = float("nan")
-"""A missing number. It packs as a float does, and its identity tells it from a NaN that the producer wrote."""
+_ABSENT_BITS = np.uint64(0x7FF8_0000_0000_0001)
+_ABSENT = _ABSENT_BITS.view(np.float64).item()
+"""A missing number: a NaN whose last bit tells it from any that a producer can write."""
 
 
 class _Block(NamedTuple):
@@ -46,6 +47,7 @@ class Shape:
                 types[name] = child.struct | list[msgspec.Raw] | str | int | float | bool | None, child.blank
             else:
                 types[name] = Any, None
+        self.others = [name for name in types if name not in self.numbers and name not in self.children]
         self.attributes = {name: f"field{place}" for place, name in enumerate(dict.fromkeys([*self.numbers, *types]))}
         fields = [(attribute, *types[name]) for name, attribute in self.attributes.items()]
         rename = {attribute: name for name, attribute in self.attributes.items()}
@@ -53,7 +55,7 @@ class Shape:
         self.blank: Any = self.struct()
         # Anything packs as `?`. The pad keeps each row's numbers aligned.
         rest = len(fields) - len(self.numbers)
-        self._row = struct.Struct(f"@{len(self.numbers)}d{rest}?{-rest % 8}x")
+        self.row = struct.Struct(f"@{len(self.numbers)}d{rest}?{-rest % 8}x")
         self._plans: dict[Sequence[Steps], tuple[list[_Block], list[int]]] = {}
 
     def adopt(self, other: Any, loose: "Shape") -> Any:
@@ -87,17 +89,13 @@ class Shape:
             return self
         return self.children[steps[0]].find(steps[1:]) if steps[0] in self.children else None
 
-    def matrix(self, structs: list[Any]) -> Floats:
-        """A read-only row of `numbers` for each struct."""
+    def pack(self, structs: list[Any]) -> bytes:
+        """A row of doubles for each struct, which begins with its `numbers`."""
         try:
-            packed = b"".join(starmap(self._row.pack, map(astuple, structs)))
-            rows = np.frombuffer(packed).reshape(-1, self._row.size // 8)
+            return b"".join(starmap(self.row.pack, map(astuple, structs)))
         except struct.error:  # a null
-            values: list[Any] = reduce(iadd, map(astuple, structs), [])
-            for width in range(len(self.attributes), len(self.numbers), -1):
-                del values[width - 1 :: width]
-            rows = np.fromiter(values, np.float64, len(values)).reshape(-1, len(self.numbers))
-        return rows
+            rows = ([_ABSENT if value is None else value for value in row] for row in map(astuple, structs))
+            return b"".join(starmap(self.row.pack, rows))
 
     def plan(self, fields: Sequence[Steps]) -> tuple[list[_Block], list[int]]:
         """The blocks that hold some of `fields` as numbers, and the columns of the rest."""
@@ -125,32 +123,59 @@ def _run(places: list[int]) -> list[int] | slice:
 
 
 class StructRows(PlainRows):
+    """Keeps no struct: it copies what they hold into columns."""
+
     def __init__(self, structs: list[Any], shape: Shape) -> None:
-        super().__init__(structs)
-        self._shape = shape
+        super().__init__([])
+        self._shape, self._size = shape, 0
+        self._packed: defaultdict[Steps, bytearray] = defaultdict(bytearray)
+        """The rows of each struct that has numbers, by where it is."""
+        self._columns.clear()
+        self.extend(structs)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def extend(self, values: list[Any]) -> None:
+        self._copy(values, self._shape, ())
+        self._size += len(values)
 
     def take(self, rows: Ints) -> Self:
-        return type(self)(pick(self.column(()), rows), self._shape)
+        taken = type(self)([], self._shape)
+        taken._size = len(rows)
+        taken._columns = {steps: pick(column, rows) for steps, column in self._columns.items()}
+        taken._packed |= {parent: bytearray(self._rows(parent)[rows]) for parent in self._packed}
+        return taken
 
     def numbers(self, fields: Sequence[Steps]) -> Floats:
         blocks, rest = self._shape.plan(fields)
         matrix = np.empty((len(self), len(fields)))
         for parent, places, columns in blocks:
-            shape = self._shape.find(parent)
-            assert shape
-            rows = shape.matrix(self.column(parent))
+            rows = self._rows(parent)
             matrix[:, columns] = rows[:, places] if isinstance(places, slice) else rows.take(places, axis=1)
         for column in rest:
             matrix[:, column] = read_numbers(self.column(fields[column]))
+        matrix[np.isnan(matrix)] = np.nan  # the same bits, however a record was parsed
         return matrix
 
+    def _copy(self, structs: list[Any], shape: Shape, at: Steps) -> None:
+        if shape.numbers:
+            self._packed[at] += shape.pack(structs)
+        for name in shape.others:
+            self._columns.setdefault((*at, name), []).extend(map(attrgetter(shape.attributes[name]), structs))
+        for name, child in shape.children.items():
+            values = list(map(attrgetter(shape.attributes[name]), structs))
+            if set(map(type, values)) != {child.struct}:
+                values = [value if type(value) is child.struct else child.unpack(value) for value in values]
+            self._copy(values, child, (*at, name))
+
+    def _rows(self, parent: Steps) -> Floats:
+        shape = self._shape.find(parent)
+        assert shape
+        return np.frombuffer(self._packed[parent]).reshape(-1, shape.row.size // 8)
+
     def _read(self, steps: Steps) -> list[Any]:
-        name = steps[-1]
         if not (shape := self._shape.find(steps[:-1])):
             return super()._read(steps)
-        values = list(map(attrgetter(shape.attributes[name]), self.column(steps[:-1])))
-        if (child := shape.children.get(name)) and set(map(type, values)) != {child.struct}:
-            return [value if type(value) is child.struct else child.unpack(value) for value in values]
-        if name in shape.numbers:
-            return [None if value is _ABSENT else value for value in values]
-        return values
+        numbers = self._rows(steps[:-1])[:, shape.numbers.index(steps[-1])]
+        return list(np.where(numbers.view(np.uint64) == _ABSENT_BITS, np.array(None), numbers))
