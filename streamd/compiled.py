@@ -11,6 +11,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -46,6 +49,25 @@ def uncounted(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """As `compiled`, for a small helper in a hot loop: a real call would count references to each array passed."""
     return compiled(function, inline="always")
+
+
+def prefetch(array: Array, place: int) -> None:
+    """In a kernel, start to bring `array[place]` into the processor's cache, and do not wait. It must be contiguous."""
+
+
+def _prefetch(_: Any, array: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, pointer), flag(1), flag(3), flag(1)])  # write, keep, data
+
+    return numba.void(array, numba.intp), generate
+
+
+_instruction = intrinsic(_prefetch)
+overload(prefetch, strict=False, inline="always")(lambda array, place: lambda array, place: _instruction(array, place))
 
 
 @cache

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Ints, compiled, inlined, uncounted
+from streamd.compiled import Array, Flags, Ints, compiled, inlined, prefetch, uncounted
 from streamd.learn.recommender.blocks import Blocks, Pool, grow, release, touch
 from streamd.learn.recommender.rows import Record
-from streamd.learn.recommender.simd import prefetch
 from streamd.state import Field, Rows, Store
 
 MOST_COMPANIONS = 1024

@@ -10,10 +10,9 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamd.compiled import Array, inlined
+from streamd.compiled import inlined
 from streamd.learn.recommender.rows import Singles
 
 _LANES = 8
@@ -59,19 +58,6 @@ def _add_scaled(_: Any, a: Any, i: Any, b: Any, j: Any, factor: Any) -> Any:
     return types.void(a, types.intp, b, types.intp, types.float32), generate
 
 
-def _prefetch(_: Any, a: Any, i: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        place = builder.gep(context.make_array(a)(context, builder, values[0]).data, [values[1]])
-        byte = ir.IntType(8).as_pointer()
-        signature = ir.FunctionType(ir.VoidType(), [byte, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(place, byte), _INDEX(1), _INDEX(3), _INDEX(1)])  # write, keep, data
-
-    return types.void(a, types.intp), generate
-
-
-prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
-"""`prefetch(a, i)` starts to bring `a[i]` into the cache, and does not wait. For kernels only."""
 dot = cast(Callable[[Singles, int, Singles, int], float], intrinsic(_dot))
 """`dot(a, i, b, j)` is `a[i] @ b[j]`. For kernels only."""
 add_scaled = cast(Callable[[Singles, int, Singles, int, float], None], intrinsic(_add_scaled))

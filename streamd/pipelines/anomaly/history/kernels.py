@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Floats, Ints, inlined, uncounted
+from streamd.compiled import Array, Floats, Ints, inlined, prefetch, uncounted
 from streamd.state import Field
 
 WIDTHS = (1, 20_000, 240_000, 1_200_000)
@@ -21,6 +21,8 @@ EARNED = 16
 """Readings after which a key is established, and is given a track."""
 
 _SIZES = tuple(end - start for start, end in pairwise(STARTS))
+_AHEAD = 4  # readings: about as long as a fetch from memory takes
+_CACHE_LINE = 16  # single-precision numbers
 _LOOKS = 64  # tracks looked at in one try
 _IDLE = 86_400_000  # milliseconds after which a track may go to another key
 _FADING = 0.9  # what is left of a high score after one more reading
@@ -45,7 +47,7 @@ class Tables(NamedTuple):
     times: Array
     """By track and point: the time of its last reading."""
     points: Array
-    """By track, point and feature."""
+    """By track and point: each feature's `POINT` in turn, as plain numbers."""
     room: Array
     own: int
     """The tracks that need no borrowed memory."""
@@ -65,6 +67,8 @@ class Readings(NamedTuple):
 def record(tables: Tables, readings: Readings, start: int, stop: int, reach: float, revises: bool) -> None:
     """The band is `reach` deviations either way. If it `revises`, a reading replaces one of the same time."""
     for i in range(start, stop):
+        if i + _AHEAD < stop:
+            _look_ahead(tables, readings.rows[i + _AHEAD])
         time = readings.times[i]
         at = _track_of(tables, readings.rows[i], time)
         if at < 0:
@@ -74,11 +78,26 @@ def record(tables: Tables, readings: Readings, start: int, stop: int, reach: flo
         if point < 0:
             _note(track, readings, i)
             point = _make_way(track, times, points)
-        times[point] = time
-        for j in range(points.shape[1]):
+        times[point], line = time, points[point]
+        for j in range(readings.raw.shape[1]):
             value, middle = _single(readings.raw[i, j]), readings.expected[i, 0, j]
             width = reach * readings.expected[i, 1, j]
-            _widen(points[point, j], value, value, _single(middle - width), _single(middle + width), True)
+            line[4 * j], line[4 * j + 1] = value, value
+            line[4 * j + 2], line[4 * j + 3] = _single(middle - width), _single(middle + width)
+
+
+@inlined
+def _look_ahead(tables: Tables, row: int) -> None:
+    """Tracks far outgrow the processor's cache, so ask early for the points that this key's reading will touch."""
+    at = tables.places[row] - 1
+    if 0 <= at < tables.room[0]["used"]:
+        track = tables.tracks[at]
+        for point in _oldest(track, 0), max(_oldest(track, 1) - 1, STARTS[1]):
+            prefetch(tables.times[at], point)
+            line = tables.points[at, point]
+            for place in range(0, len(line), _CACHE_LINE):
+                prefetch(line, place)
+            prefetch(line, len(line) - 1)
 
 
 @inlined
@@ -133,9 +152,7 @@ def _make_way(track: Any, times: Array, points: Array) -> int:
         anew = into < ring or joined < 0
         source, target = _oldest(track, into - 1), _oldest(track, into) if anew else joined
         times[target] = times[source] if anew else max(times[target], times[source])
-        for j in range(points.shape[1]):
-            old = points[source, j]
-            _widen(points[target, j], old["least"], old["most"], old["lower"], old["upper"], anew)
+        _widen(points[target], points[source], anew)
         if anew:
             _count(track, into)
     point = _oldest(track, 0)
@@ -144,11 +161,12 @@ def _make_way(track: Any, times: Array, points: Array) -> int:
 
 
 @inlined
-def _widen(point: Any, least: float, most: float, lower: float, upper: float, anew: bool) -> None:
-    if not anew:
-        least, most = np.fmin(point["least"], least), np.fmax(point["most"], most)
-        lower, upper = np.fmin(point["lower"], lower), np.fmax(point["upper"], upper)
-    point["least"], point["most"], point["lower"], point["upper"] = least, most, lower, upper
+def _widen(line: Array, other: Array, anew: bool) -> None:
+    """Lows and highs take turns in a line. With no branch in it, the loop runs on vectors."""
+    for k in range(len(line)):
+        old, new = line[k], other[k]
+        beyond = (new > old) if k & 1 else (new < old)
+        line[k] = new if anew | beyond | (old != old) else old
 
 
 @inlined

@@ -33,11 +33,12 @@ class Tracks:
         self._axis = axis = store.rows("history", share=share * stage.keyed, least=0, most=keys.most)
         axis.lender = keys
         self.tracks = store.table("tracks", axis, owner=Field(np.int64, refers=keys), **TRACK)
+        self._points = store.table("points", axis, POINTS, stage.features, **POINT)
         self._tables = kernels.Tables(
             store.array("places", keys, dtype=np.int32),
             self.tracks,
             store.array("times", axis, POINTS, dtype=np.int64),
-            store.table("points", axis, POINTS, stage.features, **POINT),
+            self._points.view(np.float32),
             store.table("room", 1, used=np.int64, keys=np.int64, hand=np.int64, time=np.int64),
             axis.own,
         )
@@ -82,7 +83,7 @@ class Tracks:
     def points(self, track: int, rings: int = kernels.RINGS) -> Points:
         """Of the finest rings; none for a track of -1."""
         if track < 0:
-            return Points(np.zeros(0, np.int64), self._tables.points[:0, 0])
+            return Points(np.zeros(0, np.int64), self._points[:0, 0])
         made, places = self.tracks["made"][track].tolist(), []
         for ring in reversed(range(rings)):
             size = STARTS[ring + 1] - STARTS[ring]
@@ -90,11 +91,11 @@ class Tracks:
         times, order = self._tables.times[track], np.concatenate(places)
         order = order[np.argsort(times[order], kind="stable")]
         order = order[times[order] <= self.tracks["time"][track] + max(kernels.WIDTHS)]  # or a clock was wrong
-        return Points(times[order], self._tables.points[track, order])
+        return Points(times[order], self._points[track, order])
 
     def latest(self, tracks: Ints) -> dict[str, Array]:
         """The last reading's `value`, `expected`, `lower` and `upper`, each by track and feature."""
-        lines = self._in_own_units(self._tables.points[tracks, (self.tracks["made"][tracks, 0] - 1) % STARTS[1]])
+        lines = self._in_own_units(self._points[tracks, (self.tracks["made"][tracks, 0] - 1) % STARTS[1]])
         return {"value": lines["most"]} | {name: lines[name] for name in ("expected", "lower", "upper")}
 
     def as_json(self, found: Points, feature: int | None = None) -> dict[str, Any]:
@@ -124,4 +125,4 @@ class Tracks:
     def _resume(self) -> None:
         room, added = self._tables.room[0], self._stage.features.added
         room["used"], room["keys"] = self._axis.used, min(room["keys"], self._stage.keys.rows.used)
-        self._tables.points[: self._axis.used, :, added] = (np.nan,) * len(POINT)
+        self._points[: self._axis.used, :, added] = (np.nan,) * len(POINT)
