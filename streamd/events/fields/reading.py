@@ -18,7 +18,7 @@ from streamd.events.rows.plain import Rows
 from streamd.events.schema import RECORD_KEY
 from streamd.events.texts import Texts, present
 from streamd.events.values.columns import Column, Faults, as_list, each_distinct
-from streamd.events.values.ids import composed, read_texts, too_long
+from streamd.events.values.ids import composed, read_texts, too_long, typed
 from streamd.events.values.keys import join_parts, name_members, name_scalars
 from streamd.events.values.numbers import NOT_A_NUMBER, number
 from streamd.events.values.times import AMBIGUOUS, read_times
@@ -150,7 +150,7 @@ class Fields:
         return values
 
     def _key_part(self, path: str, named: bool) -> Texts:
-        column = self.column(path)
+        column = typed(self.column(path))
         if not isinstance(column, list) and pa.types.is_nested(column.type):
             column = as_list(column)
         objects = isinstance(column, list) and dict in set(map(type, column))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from itertools import repeat
@@ -50,20 +51,22 @@ def spell(value: Any) -> str | None:
     raise ValueError("is not text, a number or a boolean")
 
 
+def typed(column: Column) -> Column:
+    """A list that holds only text, or only integers, as an Arrow array. Any other column as it is."""
+    if isinstance(column, list):
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            if isinstance(next(filter(None, column), None), str | bytes):
+                return pa.array(column, _STRING)
+            if set(map(type, column)) <= {int, type(None)}:
+                return pa.array(column, pa.int64())
+    return column
+
+
 def read_texts(column: Column) -> tuple[Texts, Sequence[tuple[int, str]]]:
     """`spell` of each value, and the rows that it refuses, which are null, with what is wrong."""
-    if isinstance(column, list):
-        try:
-            if isinstance(next(filter(None, column), None), str | bytes):
-                texts = pa.array(column, _STRING)
-                return texts if all(column) else without_empty(texts), ()
-            if set(map(type, column)) <= {int, type(None)}:
-                return pa.array(column, pa.int64()).cast(_STRING), ()
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass
-    elif is_text(column):
+    if is_text(column := typed(column)):
         return without_empty(column), ()
-    elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type) or pa.types.is_null(column.type):
+    if not isinstance(column, list) and (pa.types.is_integer(column.type) or column.type in (pa.bool_(), pa.null())):
         return column.cast(_STRING), ()
     values, faults = as_list(column), []
     spelled: list[str | None] = []
