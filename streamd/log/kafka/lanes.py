@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -23,6 +24,8 @@ LONG_WAIT = 3.0
 """Seconds that a broker holds a fetch with nothing to give. It answers as soon as a record arrives."""
 SHORT_WAIT = 0.1
 """For a fetch that leaves partitions out, since they cannot be fetched until it returns."""
+_PACE = 0.010
+"""The least seconds from one poll to the next. Each has a fixed cost, so a steady flow is taken in batches this long."""
 _LINGER = 0.005
 """Seconds that a lane waits for a reader that it has just answered to ask again."""
 
@@ -69,6 +72,7 @@ class Lane:
         self._wants: dict[Any, _Want] = {}
         self._all_here = asyncio.Event()
         self._polling: asyncio.Task[None] | None = None
+        self._rest_until = 0.0
 
     async def poll(self, reader: Any, positions: Mapping[Partition, int], wait: float) -> Parts:
         """With `LONG_WAIT`, it returns only once there is something to tell."""
@@ -87,11 +91,13 @@ class Lane:
 
     async def _keep_polling(self) -> None:
         while self._wants:
+            await asyncio.sleep(self._rest_until - time.monotonic())
             if len(self._wants) < len(self.readers):
                 self._all_here.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LINGER):
                         await self._all_here.wait()
+            self._rest_until = time.monotonic() + _PACE
             await self._poll_once(dict(self._wants))
         self._polling = None
 
