@@ -30,7 +30,7 @@ from streamd.events.shaping import Shaper
 _PATIENCE = 16
 """Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
 _SLICE = 200
-"""Records that are parsed before their values are copied out, so that their objects never leave the processor's cache."""
+"""Records that are parsed before their values are copied out, so that their objects stay in the processor's cache."""
 _WIDE = 16
 """With more numbers than this, the order of a struct's fields matters."""
 _EVENT_BYTES, _FIELD_BYTES = 200, 16

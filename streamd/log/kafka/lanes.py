@@ -25,7 +25,7 @@ LONG_WAIT = 3.0
 SHORT_WAIT = 0.1
 """For a fetch that leaves partitions out, since they cannot be fetched until it returns."""
 _PACE = 0.010
-"""The least seconds from one poll to the next. Each has a fixed cost, so a steady flow is taken in batches this long."""
+"""The least seconds from one poll to the next. Each has a fixed cost, so a steady flow comes in batches this long."""
 _LINGER = 0.005
 """Seconds that a lane waits for a reader that it has just answered to ask again."""
 
