@@ -46,7 +46,7 @@ def replay(
     save_state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the model, for `streamd state import`.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON, up to 1,000 incidents.")] = False,
 ) -> None:
     """Backtest a pipeline on a file or a topic, touching no stored state.
 
