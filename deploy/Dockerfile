@@ -13,7 +13,7 @@ FROM base AS build
 WORKDIR /source
 COPY pyproject.toml README.md deploy/kernels.yaml ./
 COPY streamd streamd
-RUN python -m venv /opt/streamd && pip install --no-cache-dir '.[avro,influx,otlp,protobuf]'
+RUN python -m venv /opt/streamd && pip install --no-cache-dir '.[avro,otlp,protobuf]'
 RUN NUMBA_CACHE_DIR=/opt/streamd/kernels streamd compile kernels.yaml
 
 

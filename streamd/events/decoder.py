@@ -17,6 +17,7 @@ from streamd.events.formats.debezium_structs import ChangeReader
 from streamd.events.formats.framing import Schemas, frame_size
 from streamd.events.formats.guess import with_advice
 from streamd.events.formats.json import JSON_ERRORS, JsonReader, without_frame
+from streamd.events.formats.points.rows import PointReader
 from streamd.events.formats.reader import BadRecordError, Deletion, Reader
 from streamd.events.formats.readers import open_reader
 from streamd.events.rows.plain import MixedRows, Places, PlainRows, Rows, indexes_within, pick, reject
@@ -63,7 +64,7 @@ class Decoder:
         self.schema = schema
         self.schemas = Schemas()
         self._shaper = shaper = Shaper(schema)
-        self._reader: Reader = open_reader(schema.format, self.schemas, schema.raw)
+        self._reader: Reader = open_reader(schema.format, self.schemas)
         self._loose_reader: JsonReader | None = None
         wanted = shaper.number_steps + shaper.other_steps
         self._columns: ColumnReader | ChangeReader | None = None
@@ -101,13 +102,15 @@ class Decoder:
             rows, parsed = self._parse_json(reader, _listed(records), room)
             batch = self._shape(rows, records, *_locate(len(records), parsed), parsed)
         else:
-            tables = self._columns.read(records) if self._columns else []
+            tables = self._read_tables(records, room)
             parsed = self._parse_others(records, tables, room)
             if self.schema.format == "arrow":
                 batch = self._shape_tables(records, parsed)
             else:
                 record, index = _locate(len(records), parsed)
-                batch = self._shape(_in_order(tables, parsed.events, record), records, record, index, parsed)
+                batch = self._shape(
+                    _in_order(tables, parsed.events, len(records), record), records, record, index, parsed
+                )
         if batch.rejects or parsed.rejects:
             batch.rejects = sorted(batch.rejects + parsed.rejects)
         batch.tombstones = parsed.tombstones
@@ -152,12 +155,20 @@ class Decoder:
                 events.clear()
         return rows, parsed
 
+    def _read_tables(self, records: Records, room: float) -> list[tuple[Rows, Ints]]:
+        """What can be read with no call for each record. Each table comes with the record of each of its rows."""
+        if isinstance(self._reader, PointReader):
+            return self._reader.read_all(records, Room(room, self._event_bytes))
+        return self._columns.read(records) if self._columns else []
+
     def _parse_others(self, records: Records, tables: list[tuple[Rows, Ints]], room: float) -> _Parsed:
         """One by one, the records that are in none of the tables."""
-        parsed, others = self._nothing_parsed(room), np.ones(len(records), np.bool_)
+        parsed, counts = self._nothing_parsed(room), np.zeros(len(records), np.int64)
         for _, chosen in tables:
-            others[chosen] = False
-        if others.any():
+            counts += np.bincount(chosen, minlength=len(records))
+        several = np.flatnonzero(counts > 1)
+        parsed.counts.update(zip(several.tolist(), counts[several].tolist(), strict=True))
+        if (others := counts == 0).any():
             records = _listed(records)
             for record in np.flatnonzero(others).tolist():
                 self._parse(self._reader, records, record, parsed)
@@ -240,15 +251,15 @@ def _listed(records: Records) -> Records:
     return replace(records, values=list(records.values))
 
 
-def _in_order(tables: list[tuple[Rows, Ints]], events: list[Any], record: Ints) -> Rows:
-    """The rows of tables and the other records' events, as one. `record` is of each in turn."""
+def _in_order(tables: list[tuple[Rows, Ints]], events: list[Any], size: int, record: Ints) -> Rows:
+    """The rows of tables and the other records' events, as one. `record` is of each in turn, and less than `size`."""
     sources = [rows for rows, _ in tables] + [PlainRows(events)] * bool(events or not tables)
     if len(sources) == 1:
         return sources[0]
-    source = np.full(len(record), len(tables))
+    source = np.full(size, len(tables))
     for number, (_, chosen) in enumerate(tables):
-        source[record.searchsorted(chosen)] = number
-    return MixedRows(sources, source.argsort(kind="stable").argsort())
+        source[chosen] = number
+    return MixedRows(sources, source[record].argsort(kind="stable").argsort())
 
 
 def _locate(size: int, parsed: _Parsed) -> tuple[Ints, Ints]:

@@ -8,6 +8,7 @@ from streamd.events import limits
 from streamd.events.decoder import Decoder
 from streamd.events.schema import Schema
 from tests.events.decoding import outcome
+from tests.events.producers import otlp_protobuf
 from tests.harness import records
 
 
@@ -31,6 +32,8 @@ EXPANDING = {
     "compressed text": (compressed(pa.table({"x": ["a" * 20_000]})), Schema(format="arrow", keep=("x",))),
     "an array": ([{"x": 1}] * 100, Schema(numbers=("x",))),
     "bad elements": ([{"x": 1}] + [0] * 100, Schema(numbers=("x",))),
+    "lines": (b"m x=1\n" * 100, Schema(format="influx", numbers=("fields.x",))),
+    "shared names": (otlp_protobuf({"name": "a" * 200, "gauge": {"dataPoints": [{}] * 50}}), Schema(format="otlp")),
     "a fan-out": ({"list": [{"x": 1}] * 100}, Schema(numbers=("list[].x",))),
     "shared text": ({"list": [{"x": 1}] * 20, "note": "a" * 1000}, Schema(numbers=("list[].x",), keep=("note",))),
 }

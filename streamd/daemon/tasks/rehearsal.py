@@ -7,6 +7,8 @@ from streamd.engine import snapshot
 from streamd.engine.model import EVENTS, PipelineSettings
 from streamd.engine.task import Task, complete
 from streamd.events.batch import Batch, Events
+from streamd.events.formats.framing import Schemas
+from streamd.events.formats.readers import open_reader
 from streamd.events.schema import Schema
 
 _EVENTS = 300
@@ -15,6 +17,8 @@ _EVENTS = 300
 
 def rehearse(settings: PipelineSettings) -> None:
     """Put a throwaway task through its paces, on made-up events."""
+    for source in settings.inputs().values():
+        open_reader(source.schema.format, Schemas()).rehearse()
     task = Task("rehearsal", settings)
     events = _made_up(settings.inputs()[EVENTS].schema)
     for results in complete(task.apply(Batch(events))).results:

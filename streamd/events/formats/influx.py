@@ -1,36 +1,115 @@
 """InfluxDB's line protocol: an event for each line, in the shape of Telegraf's JSON."""
 
-import re
-from typing import Any
+from typing import Any, Self
 
-from line_protocol_parser import LineFormatError, parse_line
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from streamd.compiled import Flags, Ints
 from streamd.events import limits
-from streamd.events.formats.reader import BadRecordError, Reader
+from streamd.events.blobs import as_array, joined
+from streamd.events.formats.points import lines
+from streamd.events.formats.points.objects import Names, Objects
+from streamd.events.formats.points.rows import PointReader, PointRows, Points
+from streamd.events.formats.points.scalars import FLOAT, TEXT, Scalars, gather
+from streamd.events.formats.reader import BadRecordError
+from streamd.events.texts import Bytes
+from streamd.events.values.columns import Column
 
 _NOT_INFLUX = "is not valid Influx line protocol"
-_LINE = re.compile(rb'#.*|(?:\\.|[^\\ \n])++ (?:="(?:\\[\s\S]|[^"\\])*+"(?![^, \r\n])|\\.|.)*+|\S.*')
-"""A comment; a name with its tags, then fields, whose quoted strings may hold newlines; or a line that is neither."""
+_LAST_ASCII = 0x7F
 
 
-class InfluxReader(Reader):
+class InfluxReader(PointReader):
+    example = b"cpu,host=a used=1"
+
     def read(self, value: bytes) -> list[Any]:
-        if value.find(b"\n") in (-1, len(value) - 1) and type(event := _event(value.strip())) is dict:
-            return [event]
-        lines = list(filter(None, map(bytes.strip, _LINE.findall(value) if b'"' in value else value.split(b"\n"))))
-        if len(lines) > limits.EVENTS_PER_RECORD:
+        rows, sound = _read_lines(as_array([value]))
+        if len(sound) > limits.EVENTS_PER_RECORD:
             raise BadRecordError(limits.TOO_MANY_EVENTS)
-        events = [_event(line) for line in lines if not line.startswith(b"#")]
-        if events and all(isinstance(event, BadRecordError) for event in events):
-            raise BadRecordError(_NOT_INFLUX)
-        return events
+        if not sound.any():
+            if len(sound):
+                raise BadRecordError(_NOT_INFLUX)
+            return []
+        events = iter(rows.take(np.flatnonzero(sound)).events())
+        return [next(events) if good else BadRecordError(f"a line {_NOT_INFLUX}") for good in sound.tolist()]
+
+    def _parse(self, values: pa.LargeBinaryArray) -> Points:
+        rows, sound = _read_lines(values)
+        wrong = np.bincount(rows.record, minlength=len(values)) > limits.EVENTS_PER_RECORD
+        wrong[rows.record[~sound]] = True
+        if wrong.any():
+            rows = rows.take(np.flatnonzero(~wrong[rows.record]))
+        return Points(rows, rows.record, np.zeros(len(values), np.int64))
 
 
-def _event(line: bytes) -> Any:
-    try:
-        point = None if b"\0" in line or line.startswith(b"#") else parse_line(line.decode())
-    except (LineFormatError, ValueError, OverflowError):
-        point = None
-    if not point:
-        return BadRecordError(f"a line {_NOT_INFLUX}")
-    return {"name": point["measurement"], "tags": point["tags"], "fields": point["fields"], "timestamp": point["time"]}
+class _Lines(PointRows):
+    def __init__(self, data: Bytes, table: Ints, objects: dict[str, Objects]) -> None:
+        self._data, self._table, self._objects = data, table, objects
+        self.record: Ints = table[lines.RECORD]
+
+    def __len__(self) -> int:
+        return len(self.record)
+
+    def take(self, rows: Ints) -> Self:
+        objects = {name: each.take(rows) for name, each in self._objects.items()}
+        return type(self)(self._data, self._table.take(rows, axis=1), objects)
+
+    def objects(self, name: str) -> Objects:
+        return self._objects[name]
+
+    def other(self, name: str) -> Column:
+        table = self._table
+        if name == "name":
+            return Scalars(self._data, np.full(len(self), TEXT), table[lines.START], table[lines.NAME_STOP]).column()
+        if name == "timestamp":
+            return Scalars(self._data, table[lines.TIME_KIND], table[lines.TIME], table[lines.TIME]).column()
+        return pa.nulls(len(self))
+
+
+def _read_lines(values: pa.LargeBinaryArray) -> tuple[_Lines, Flags]:
+    """Every line but comments, and which are sound. Of a record with too many, one more than the limit."""
+    written = np.frombuffer(joined(values), np.uint8)
+    data, bounds = written.copy(), np.append(0, pc.binary_length(values)).cumsum()
+    table = np.empty((lines.TIME + 1, len(values) + np.count_nonzero(data == ord("\n"))), np.int64)
+    tags, fields = np.empty((2, lines.TEXT_STOP + 1, np.count_nonzero(data == ord("="))), np.int64)
+    count, tag_count, field_count = lines.split(data, bounds, limits.EVENTS_PER_RECORD + 1, table, tags, fields)
+    table, tags, fields = table[:, :count], tags[:, :tag_count], fields[:, :field_count]
+    sound = table[lines.SOUND] != 0
+    if not sound.any():
+        return _Lines(data, table, {}), sound
+    sound[_convert_floats(data, fields)] = False
+    objects = {"tags": _objects(data, tags, count), "fields": _objects(data, fields, count)}
+    sound[_with_a_name_twice(objects["tags"])] = False
+    if written.max() > _LAST_ASCII or not written.all():
+        texts = gather(written.copy(), table[lines.START], table[lines.STOP], pa.large_binary())
+        sound &= list(map(_is_text, texts.to_pylist()))
+    return _Lines(data, table, objects), sound
+
+
+def _convert_floats(data: Bytes, fields: Ints) -> Ints:
+    """In place. Gives the lines that have one out of range."""
+    places, bits = np.flatnonzero(fields[lines.KIND] == FLOAT), fields[lines.BITS]
+    floats = (
+        gather(data, bits[places], fields[lines.TEXT_STOP][places], pa.large_string()).cast(pa.float64()).to_numpy()
+    )
+    bits[places] = floats.view(np.int64)
+    line: Ints = fields[lines.LINE][places[np.isinf(floats)]]
+    return line
+
+
+def _objects(data: Bytes, members: Ints, count: int) -> Objects:
+    names = Names.read(data, members[lines.KEY_START], members[lines.KEY_STOP])
+    return Objects(names, Scalars(data, *members[lines.KIND :]), members[lines.LINE], count, [np.arange(count)])
+
+
+def _with_a_name_twice(objects: Objects) -> Ints:
+    names = max(len(objects.names.distinct), 1)
+    pairs = np.sort(objects.group * names + objects.names.codes)
+    groups: Ints = pairs[1:][pairs[1:] == pairs[:-1]] // names
+    return groups
+
+
+def _is_text(line: bytes) -> bool:
+    return b"\0" not in line and line.decode(errors="ignore").encode() == line

@@ -33,6 +33,9 @@ class Reader(ABC):
     def read(self, value: bytes) -> list[Any] | Deletion:
         """The record's events, with a `BadRecordError` in place of each bad one. Raises it if all are lost."""
 
+    def rehearse(self) -> None:  # noqa: B027
+        """Compile any kernels now, and not at the first record."""
+
 
 @dataclass(frozen=True)
 class Wanted:

@@ -1,17 +1,16 @@
 """The reader of each format."""
 
-from collections.abc import Collection
-
 from streamd.events.formats.arrow import ArrowReader
 from streamd.events.formats.debezium import DebeziumReader
 from streamd.events.formats.framing import FramedReader, Schemas
+from streamd.events.formats.influx import InfluxReader
 from streamd.events.formats.json import JsonReader
 from streamd.events.formats.reader import Reader, import_extra
-from streamd.events.schema import BUCKETS, Format
+from streamd.events.schema import Format
 
 
-def open_reader(format: Format, schemas: Schemas, raw: Collection[str] = ()) -> Reader:
-    """Raises `StreamdError` if the format's library is not installed. `raw` is as in a `Schema`."""
+def open_reader(format: Format, schemas: Schemas) -> Reader:
+    """Raises `StreamdError` if the format's library is not installed."""
     reader: Reader
     match format:
         case "json":
@@ -24,7 +23,7 @@ def open_reader(format: Format, schemas: Schemas, raw: Collection[str] = ()) -> 
             import_extra(format)
             reader = FramedReader(schemas)
         case "otlp":
-            reader = import_extra(format).OtlpReader(buckets=BUCKETS in raw)
+            reader = import_extra(format).OtlpReader()
         case "influx":
-            reader = import_extra(format).InfluxReader()
+            reader = InfluxReader()
     return reader

@@ -95,6 +95,9 @@ class MixedRows(Rows):
     def take(self, rows: Ints) -> Self:
         return type(self)(self._sources, self._order[rows])
 
+    def numbers(self, fields: Sequence[Steps]) -> Floats:
+        return np.concatenate([source.numbers(fields) for source in self._sources]).take(self._order, axis=0)
+
     def column(self, steps: Steps) -> Column:
         parts: list[Any] = [source.column(steps) for source in self._sources]
         if all(isinstance(part, pa.Array) and part.type == parts[0].type for part in parts):
