@@ -6,6 +6,8 @@ from typing import overload
 import numpy as np
 import pyarrow as pa
 
+from streamd.compiled import Ints
+
 
 class Blobs(Sequence[bytes | None]):
     """Reads as a list of bytes does."""
@@ -37,8 +39,12 @@ def as_array(values: Sequence[bytes | None]) -> pa.LargeBinaryArray:
     return values.array if isinstance(values, Blobs) else pa.array(values, pa.large_binary())
 
 
+def bounds(array: pa.LargeBinaryArray) -> Ints:
+    """Where each value starts in the array's buffer, and where the last stops."""
+    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+
+
 def joined(array: pa.LargeBinaryArray) -> memoryview:
     """The values end to end, with no copy."""
-    _, bounds, data = array.buffers()
-    start, stop = np.frombuffer(bounds, np.int64)[[array.offset, array.offset + len(array)]]
-    return memoryview(data or b"")[start:stop]
+    start, stop = bounds(array)[[0, -1]]
+    return memoryview(array.buffers()[2] or b"")[start:stop]

@@ -23,15 +23,13 @@ from streamd.events.formats.readers import open_reader
 from streamd.events.rows.plain import MixedRows, Places, PlainRows, Rows, indexes_within, pick, reject
 from streamd.events.rows.record_keys import deleted_id, only_member, parse_key
 from streamd.events.rows.room import BatchFullError, Room
-from streamd.events.rows.structs import Shape, StructRows, can_name
+from streamd.events.rows.structs import SLICE, Shape, StructRows, can_name
 from streamd.events.rows.table import TableRows
 from streamd.events.schema import Schema
 from streamd.events.shaping import Shaper
 
 _PATIENCE = 16
 """Once this many records, and one in eight, fail the parser that converts numbers, the batch is parsed loosely."""
-_SLICE = 200
-"""Records that are parsed before their values are copied out, so that their objects stay in the processor's cache."""
 _WIDE = 16
 """With more numbers than this, the order of a struct's fields matters."""
 _EVENT_BYTES, _FIELD_BYTES = 200, 16
@@ -141,7 +139,7 @@ class Decoder:
         while record < len(values):
             before = len(events)
             try:
-                events.extend(islice(remaining, _SLICE))  # keeps what it has taken if it fails, and then goes on
+                events.extend(islice(remaining, SLICE))  # keeps what it has taken if it fails, and then goes on
                 record += len(events) - before
             except (*JSON_ERRORS, TypeError):
                 self._parse(reader, records, record := record + len(events) - before, parsed)
@@ -150,7 +148,7 @@ class Decoder:
                 if unusual > max(_PATIENCE, record // 8) and self._loose_reader and reader is self._reader:
                     return self._parse_json(self._loose_reader, records, room)
                 record += 1
-            if len(events) >= _SLICE or record == len(values):
+            if len(events) >= SLICE or record == len(values):
                 rows.extend(events)
                 events.clear()
         return rows, parsed

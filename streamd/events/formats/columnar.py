@@ -15,12 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamd.compiled import Floats, Ints
-from streamd.events import limits
 from streamd.events.batch import Records
-from streamd.events.blobs import as_array
 from streamd.events.fields.paths import Steps
 from streamd.events.formats.framing import Schemas, frame_size
-from streamd.events.formats.reader import BadRecordError, Columns, NoColumnsError, Wanted
+from streamd.events.formats.reader import BadRecordError, Columns, NoColumnsError, Wanted, readable
 from streamd.events.rows.plain import Rows
 from streamd.events.rows.table import TableRows
 from streamd.events.values.columns import Column
@@ -35,22 +33,19 @@ class ColumnReader:
 
     def read(self, records: Records) -> list[tuple[Rows, Ints]]:
         """Tables, each with the records that its rows are."""
-        values, tables = as_array(records.values), []
-        for frame, chosen in self._sort(values, records.longest).items():
+        (values, places), tables = readable(records), []
+        for frame, chosen in self._sort(values).items():
             if columns := self._columns_for(frame):
                 payloads = pc.binary_replace_slice(_take(values, chosen), 0, len(frame), b"")
                 if found := _parse_all_but_bad(columns, payloads):
-                    tables.append((found[0], chosen[found[1]]))
+                    tables.append((found[0], places[chosen[found[1]]]))
         return tables
 
-    def _sort(self, values: pa.Array, longest: float) -> dict[bytes, Ints]:
+    def _sort(self, values: pa.Array) -> dict[bytes, Ints]:
         """The records of each frame. As a rule nearly all have the first's, and those are found with one call."""
-        left = np.flatnonzero(values.is_valid()) if values.null_count else np.arange(len(values))
-        if longest > limits.RECORD_BYTES:
-            left = left[pc.binary_length(_take(values, left)).to_numpy() <= limits.RECORD_BYTES]
-        frames = {}
-        if len(left) and (first := self._frame(values[left.item(0)].as_py())):
-            same = pc.starts_with(_take(values, left), first)
+        left, frames = np.arange(len(values)), {}
+        if len(left) and (first := self._frame(values[0].as_py())):
+            same = pc.starts_with(values, first)
             if not same.false_count:
                 return {first: left}
             frames[first], left = left[np.array(same)], left[~np.array(same)]

@@ -3,24 +3,26 @@
 It takes inserts, updates and a snapshot's rows. Any other record is left for `DebeziumReader`.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, is_not
 from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamd.compiled import Floats, Ints
-from streamd.events import limits
+from streamd.compiled import Flags, Floats, Ints
 from streamd.events.batch import Records
+from streamd.events.blobs import Blobs
 from streamd.events.fields.paths import Steps
 from streamd.events.formats.debezium import Field, decode_logical, decode_unscaled, logical_types
 from streamd.events.formats.json import JSON_ERRORS
-from streamd.events.formats.reader import BadRecordError
+from streamd.events.formats.reader import BadRecordError, readable
 from streamd.events.rows.plain import PlainRows, Rows, pick
-from streamd.events.rows.structs import Shape, StructRows, can_name
+from streamd.events.rows.structs import SLICE, Shape, StructRows, can_name
 
 _SCHEMA, _PAYLOAD = b'{"schema":', b',"payload":'
 _ENVELOPE = ("op", "ts_ms", "ts_us", "ts_ns", "source", "transaction")
@@ -39,16 +41,40 @@ class _Layout:
             [steps for steps in numbers if steps[0] not in apart] + [(name,) for name in names & self.outer.keys()],
             [steps for steps in others if steps[0] not in apart] + [(name,) for name in self.logical],
         )
-        self._namesakes = [self.shape.attributes[name] for name in names & self.outer.keys()]
+        self._wanted_outside = names & self.outer.keys()
         fields = [("op", Literal["c", "r", "u"]), ("after", self.shape.struct)]
         optional = [(name, Any, None) for name in _ENVELOPE[1:] if name in names]
-        self.parse = msgspec.json.Decoder(
-            msgspec.defstruct("Change", [*fields, *optional], gc=False), strict=False
-        ).decode
+        change = msgspec.defstruct("Change", [*fields, *optional], gc=False)
+        self._parse = msgspec.json.Decoder(change, strict=False).decode
 
-    def hides_envelope(self, change: Any) -> bool:
-        """Whether the row has a column that is named as a wanted field of the envelope is."""
-        return any(getattr(change.after, name) is not getattr(self.shape.blank, name) for name in self._namesakes)
+    def read(self, payloads: pa.Array) -> tuple[Rows, Ints]:
+        """The changes that it can take, and which of the payloads they are."""
+        rows, kept = StructRows([], self.shape), np.ones(len(payloads), np.bool_)
+        outside: dict[str, list[Any]] = {name: [] for name in self._wanted_outside}
+        hidden: dict[str, list[bool]] = {name: [] for name in outside}
+        for start in range(0, len(payloads), SLICE):
+            changes = self._parse_each(Blobs(payloads[start : start + SLICE]), kept[start:])
+            rows.extend(after := list(map(attrgetter("after"), changes)))
+            for name, values in outside.items():
+                values += map(attrgetter(self.outer[name]), changes)
+                namesake = attrgetter(self.shape.attributes[name])
+                hidden[name] += map(is_not, map(namesake, after), repeat(namesake(self.shape.blank)))
+        found, places = _Changes(rows, outside, self), np.flatnonzero(kept)
+        if not any(map(any, hidden.values())):
+            return found, places
+        plain = np.flatnonzero(~np.any(list(hidden.values()), axis=0))  # no column hides a field of the envelope
+        return found.take(plain), places[plain]
+
+    def _parse_each(self, payloads: Blobs, kept: Flags) -> list[Any]:
+        """Clears `kept` for those that fail."""
+        changes: list[Any] = []
+        remaining, failed = map(self._parse, payloads), 0
+        while len(changes) + failed < len(payloads):
+            try:
+                changes.extend(remaining)  # keeps what it has taken if it fails, and then goes on
+            except JSON_ERRORS:
+                kept[len(changes) + failed], failed = False, failed + 1
+        return changes
 
 
 class ChangeReader:
@@ -59,31 +85,14 @@ class ChangeReader:
 
     def read(self, records: Records) -> list[tuple[Rows, Ints]]:
         """As `ColumnReader.read`."""
-        found: defaultdict[_Layout, dict[int, Any]] = defaultdict(dict)
-        head, layout = b"", self._layout(b"")
-        for record, value in enumerate(records.values if self._fits else ()):
-            if not value or len(value) > limits.RECORD_BYTES:
-                continue
-            if not value.startswith(head) if head else value.startswith(_SCHEMA):
-                head = value[: value.find(_PAYLOAD) + len(_PAYLOAD)] if value.startswith(_SCHEMA) else b""
-                layout = self._layout(head)
-            try:
-                if layout and value.endswith(b"}"):
-                    found[layout][record] = layout.parse(value[len(head) : -1] if head else value)
-            except JSON_ERRORS:
-                continue
-        tables: list[tuple[Rows, Ints]] = []
-        for layout, changes in found.items():
-            if len(layout.outer) > 1:
-                changes = {record: change for record, change in changes.items() if not layout.hides_envelope(change)}
-            if changes:
-                tables.append((_Changes(list(changes.values()), layout), np.fromiter(changes, np.int64)))
+        tables = []
+        for head, chosen, payloads in _by_schema(*readable(records)) if self._fits else ():
+            if layout := self._layout(head):
+                rows, kept = layout.read(payloads)
+                tables += [(rows, chosen[kept])] if len(kept) else []
         return tables
 
     def _make_layout(self, head: bytes) -> _Layout | None:
-        """`head` is all that comes before the change, which is nothing unless the connector writes schemas."""
-        if head and not head.endswith(_PAYLOAD):
-            return None
         try:
             envelope = logical_types(head[len(_SCHEMA) : -len(_PAYLOAD)] or b"null")
         except BadRecordError:
@@ -92,16 +101,33 @@ class ChangeReader:
         return _Layout(self._numbers, self._others, parts.get("after") or [])
 
 
+def _by_schema(values: pa.Array, places: Ints) -> Iterator[tuple[bytes, Ints, pa.Array]]:
+    """All that comes before the change, the records that begin so, and their changes."""
+    if not (wrapped := pc.starts_with(values, _SCHEMA)).true_count:
+        yield b"", places, values
+        return
+    yield b"", places[~np.array(wrapped)], values.filter(pc.invert(wrapped))
+    left = np.array(pc.and_(wrapped, pc.ends_with(values, b"}")))
+    while left.any():
+        first = left.argmax()
+        head, found, _ = values[first].as_py().partition(_PAYLOAD)
+        if found:
+            same = left & np.array(pc.starts_with(values, head + found))
+            yield head + found, places[same], pc.binary_slice(values, len(head + found), -1).filter(same)
+            left &= ~same
+        left[first] = False
+
+
 class _Changes(Rows):
-    def __init__(self, changes: list[Any], layout: _Layout) -> None:
-        self._changes, self._layout = changes, layout
-        self._rows = StructRows(list(map(attrgetter("after"), changes)), layout.shape)
+    def __init__(self, rows: StructRows, outside: dict[str, list[Any]], layout: _Layout) -> None:
+        self._rows, self._outside, self._layout = rows, outside, layout
 
     def __len__(self) -> int:
-        return len(self._changes)
+        return len(self._rows)
 
     def take(self, rows: Ints) -> Self:
-        return type(self)(pick(self._changes, rows), self._layout)
+        outside = {name: pick(values, rows) for name, values in self._outside.items()}
+        return type(self)(self._rows.take(rows), outside, self._layout)
 
     def numbers(self, fields: Sequence[Steps]) -> Floats:
         plain = all(steps[0] in self._layout.shape.numbers and steps[0] not in self._layout.outer for steps in fields)
@@ -109,8 +135,8 @@ class _Changes(Rows):
 
     def column(self, steps: Steps) -> list[Any]:
         name, layout = steps[0], self._layout
-        if name in layout.outer:
-            values = list(map(attrgetter(layout.outer[name]), self._changes))
+        if name in self._outside:
+            values = self._outside[name]
         elif name in layout.logical:
             field = layout.logical[name]
             values = [decode_unscaled(decode_logical(value, field)) for value in self._rows.column((name,))]

@@ -4,11 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamd.compiled import Flags, Ints
 from streamd.events import limits
-from streamd.events.blobs import as_array, joined
+from streamd.events.blobs import as_array, bounds, joined
 from streamd.events.formats.points import lines
 from streamd.events.formats.points.objects import Names, Objects
 from streamd.events.formats.points.rows import PointReader, PointRows, Points
@@ -71,10 +70,10 @@ class _Lines(PointRows):
 def _read_lines(values: pa.LargeBinaryArray) -> tuple[_Lines, Flags]:
     """Every line but comments, and which are sound. Of a record with too many, one more than the limit."""
     written = np.frombuffer(joined(values), np.uint8)
-    data, bounds = written.copy(), np.append(0, pc.binary_length(values)).cumsum()
+    data, ends = written.copy(), bounds(values) - bounds(values)[0]
     table = np.empty((lines.TIME + 1, len(values) + np.count_nonzero(data == ord("\n"))), np.int64)
     tags, fields = np.empty((2, lines.TEXT_STOP + 1, np.count_nonzero(data == ord("="))), np.int64)
-    count, tag_count, field_count = lines.split(data, bounds, limits.EVENTS_PER_RECORD + 1, table, tags, fields)
+    count, tag_count, field_count = lines.split(data, ends, limits.EVENTS_PER_RECORD + 1, table, tags, fields)
     table, tags, fields = table[:, :count], tags[:, :tag_count], fields[:, :field_count]
     sound = table[lines.SOUND] != 0
     if not sound.any():

@@ -6,10 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from streamd.compiled import Flags
+from streamd.compiled import Flags, Ints
 from streamd.errors import StreamdError
+from streamd.events import limits
+from streamd.events.batch import Records
+from streamd.events.blobs import as_array
 from streamd.events.fields.paths import Steps
 from streamd.events.values.columns import Column
 
@@ -85,6 +90,15 @@ class Parser(ABC):
     @abstractmethod
     def columns(self, lead: bytes, wanted: Wanted) -> Columns:
         """Raises `NoColumnsError` if there can be none."""
+
+
+def readable(records: Records) -> tuple[pa.LargeBinaryArray, Ints]:
+    """The values that are neither null nor too large, and which records they are of."""
+    values = as_array(records.values)
+    if not values.null_count and records.longest <= limits.RECORD_BYTES:
+        return values, np.arange(len(values))
+    places = np.flatnonzero(np.array(pc.binary_length(values)) <= limits.RECORD_BYTES)
+    return values if len(places) == len(values) else values.take(places), places
 
 
 def import_extra(name: str) -> Any:

@@ -16,6 +16,8 @@ from streamd.events.fields.paths import Index, Steps, opened
 from streamd.events.rows.plain import PlainRows, pick
 from streamd.events.values.numbers import number, read_numbers
 
+SLICE = 200
+"""Records that are parsed before their values are copied out, so that their objects stay in the processor's cache."""
 _ABSENT_BITS = np.uint64(0x7FF8_0000_0000_0001)
 _ABSENT = _ABSENT_BITS.view(np.float64).item()
 """A missing number: a NaN whose last bit tells it from any that a producer can write."""

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamd.compiled import Floats, Ints
-from streamd.events import limits
 from streamd.events.batch import Records
-from streamd.events.blobs import as_array
+from streamd.events.blobs import bounds
 from streamd.events.fields.paths import Steps
 from streamd.events.formats.points.objects import Objects
-from streamd.events.formats.reader import Reader
+from streamd.events.formats.reader import Reader, readable
 from streamd.events.rows.plain import PlainRows, Rows
 from streamd.events.rows.room import Room
 from streamd.events.values.columns import Column, as_list
@@ -77,15 +75,15 @@ class PointReader(Reader):
 
     def read_all(self, records: Records, room: Room) -> list[tuple[Rows, Ints]]:
         """As `ColumnReader.read`. A record may have many rows."""
-        if not len(values := as_array(records.values)):
+        values, places = readable(records)
+        if not len(values):
             return []
-        sizes = np.diff(np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset))
+        sizes, shared = np.zeros((2, len(records)), np.int64)
+        sizes[places] = np.diff(bounds(values))
         replace(room).spend_each(0, np.zeros_like(sizes), _PARSED_BYTES * sizes)
-        if values.null_count or sizes.max() > limits.RECORD_BYTES:
-            values = pc.if_else(sizes > limits.RECORD_BYTES, b"", values).fill_null(b"")
-        points = self._parse(values)
-        room.spend_each(0, np.bincount(points.record, minlength=len(values)), points.shared)
-        return [(points.rows, points.record)] if len(points.record) else []
+        rows, record, shared[places] = self._parse(values)
+        room.spend_each(0, np.bincount(places[record], minlength=len(records)), shared)
+        return [(rows, places[record])] if len(record) else []
 
     def rehearse(self) -> None:
         self.read(self.example)
