@@ -20,6 +20,7 @@ from streamd.state import Field, Rows, State, Store
 
 FULL = 7 / 8
 """A queue is made to fit in this share of its room, so that it is not tidied at every event."""
+_NEVER = np.iinfo(np.int64).max
 _COUNTS = ("matched_labels", "unmatched_labels", "expired_events", "unsampled_events")
 
 
@@ -40,9 +41,19 @@ class Passage(NamedTuple):
     """Where each waits, or -1."""
     labels: Floats
     """Each one's target, if it had one or its label came first."""
+    deferred: Ints
+    """Where its label waits to count among the entities' outcomes, or -1."""
     sampling: Flags
     """Whether each found the join keeping only a sample."""
     due: Due
+
+
+class Arrivals(NamedTuple):
+    """Labels that were read before their events, and whose time has come. They are in the order of that time."""
+
+    times: Ints
+    entities: Ints
+    targets: Floats
 
 
 class Join:
@@ -52,7 +63,7 @@ class Join:
         self._horizon, self._learns_early = Horizon(store), learns_early
         fields = {"since": np.int64, "row": Field(np.int32, refers=keys), "life": np.int32}
         self._waiting = queue = Queue(store.scope("waiting"), 1.75, labelled=np.bool_, taught=np.bool_, **fields)
-        self._early = Queue(store.scope("early"), 0.25)
+        self._early = Queue(store.scope("early"), 0.25, time=np.int64, due=np.int64)
         self._early.rows.worth = lambda stored: np.arange(stored["places"]) * ~stored["entries"]["done"]
         queue.rows.worth = self._worth
 
@@ -62,6 +73,11 @@ class Join:
 
         self._numbers = columns("numbers", Field(float, initial=math.nan))
         self._tokens, self.entities = columns("tokens", Field(np.int64)), columns("entities", Field(np.int64))
+        axis = store.scope("early").labels("entities_columns", contents.entities)
+        self._owed = self._early.carry(store.scope("early").array("entities", self._early.rows, axis, dtype=np.int64))
+        """The entities of a deferred label's event."""
+        self._next_due = 0
+        """No deferred label is due sooner."""
         self._served = queue.carry(store.table("served", queue.rows, **contents.served))
         self._totals = store.table("totals", 1, **dict.fromkeys((*kernels.TOTALS, *_COUNTS), np.int64))
         self._lives = store.array("lives", keys, dtype=np.int32)
@@ -77,11 +93,30 @@ class Join:
             self._tidy(int(incoming.clock[0]))
         size, rules = len(incoming.ids), self._rules
         room = size + kernels.ending(self._tables, int(incoming.clock[-1]) - rules.horizon)
-        passage = Passage(np.empty(size, np.int64), incoming.targets.copy(), np.empty(size, np.bool_), _room_for(room))
+        places, deferred = np.empty((2, size), np.int64)
+        passage = Passage(places, incoming.targets.copy(), deferred, np.empty(size, np.bool_), _room_for(room))
         count, due = kernels.admit(self._tables, rules, incoming, *passage)
         self._waiting.grown()
-        places, labels, sampling, _ = passage
-        return Passage(places[:count], labels[:count], sampling[:count], Due._make(part[:due] for part in passage.due))
+        return Passage._make([*(part[:count] for part in passage[:-1]), Due._make(part[:due] for part in passage.due)])
+
+    def defer(self, deferred: Ints, entities: Ints) -> None:
+        """Note the entities of the events that `admit` has just taken."""
+        if len(kept := np.flatnonzero(deferred >= 0)):
+            self._owed[deferred[kept]] = entities[kept]
+            self._next_due = min(self._next_due, int(self._early.entries["due"][deferred[kept]].min()))
+
+    def arrivals(self, now: int) -> Arrivals | None:
+        """The deferred labels that are due by now, which leave the queue."""
+        if now < self._next_due or not self._rules.defers:
+            return None
+        held = self._early.held[self._early.tail :]
+        pending = np.flatnonzero((held["due"] > 0) & ~held["done"])
+        times = held["due"][pending]
+        self._next_due = int(times[times > now].min(initial=_NEVER))
+        places = pending[times <= now][times[times <= now].argsort(kind="stable")]
+        arrivals = Arrivals(held["due"][places], self._owed[self._early.tail + places], held["target"][places])
+        self._early.finish(self._early.tail + places)
+        return arrivals
 
     def hold(self, places: Ints, examples: Examples, entities: Ints) -> None:
         at = places[kept := np.flatnonzero(places >= 0)]
@@ -90,19 +125,20 @@ class Join:
 
     def advance(self, now: int) -> Passage:
         none = np.zeros(1, np.int64)
-        return self.admit(Incoming(none, none, np.zeros(1, np.bool_), np.zeros(1), np.full(1, now)))
+        return self.admit(Incoming(none, none, np.zeros(1, np.bool_), np.zeros(1), np.full(1, now), none))
 
-    def label(self, ids: Ints, targets: Floats, now: int) -> tuple[Due, Due]:
+    def label(self, ids: Ints, targets: Floats, times: Ints, now: int) -> tuple[Due, Due]:
         """The events to learn now, and those that have just had their first label."""
         due, matched, counts = _room_for(len(ids)), _room_for(len(ids)), np.zeros(3, np.int64)
         while (start := int(counts[0])) < len(ids):
             if is_untidy(self._early.index):
                 live = ~self._early.held["done"]
                 excess = max(int(live.sum()) - int(FULL * self._early.rows.capacity), 0)
-                self._early.keep(live & (live.cumsum() > excess))
-                self._totals["unmatched_labels"] += excess
+                kept = live & (live.cumsum() > excess)
+                self._totals["unmatched_labels"] += np.count_nonzero(live & ~kept & (self._early.held["due"] == 0))
+                self._early.keep(kept)
             counts[:] = kernels.label(
-                self._tables, self._rules, ids, targets, start, due, counts[1], matched, counts[2]
+                self._tables, self._rules, ids, targets, times, start, due, counts[1], matched, counts[2]
             )
             self._early.grown()
         matched = Due._make(part[: counts[2]] for part in matched)
@@ -138,7 +174,7 @@ class Join:
         return {name: self._total(name) for name in _COUNTS}
 
     def rehearse(self) -> None:
-        self.label(np.ones(1, np.int64), np.zeros(1), 1)
+        self.label(np.ones(1, np.int64), np.zeros(1), np.ones(1, np.int64), 1)
         self._tidy(1)
 
     def merge(self, shards: Sequence[Self]) -> None:
@@ -154,7 +190,7 @@ class Join:
     def _rules(self) -> Rules:
         early = self._learns_early and not math.isnan(self.otherwise)
         horizon = self._horizon.within(self._wait) if early else self._wait
-        return Rules(self._wait, horizon, self.otherwise)
+        return Rules(self._wait, horizon, self.otherwise, self.entities.shape[1] > 0)
 
     def _total(self, name: str) -> int:
         return int(self._totals[name][0])
@@ -180,7 +216,7 @@ class Join:
         return worth
 
     def _resume(self) -> None:
-        held = self._waiting.held
+        held, self._next_due = self._waiting.held, 0
         if len(self._lost):
             self._totals["halvings"], self._totals["halved_at"] = (
                 65 - int(self._lost[0]).bit_length(),

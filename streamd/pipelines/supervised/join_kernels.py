@@ -23,6 +23,8 @@ class Rules(NamedTuple):
     horizon: int
     """After this long, an event is learned by its label or as `otherwise`. A label may still follow, until `wait`."""
     otherwise: float
+    defers: bool
+    """Whether a label that came before its event stays in its queue until it is due among the entities' outcomes."""
 
 
 class Incoming(NamedTuple):
@@ -32,6 +34,8 @@ class Incoming(NamedTuple):
     fresh: Flags
     targets: Floats
     clock: Ints
+    times: Ints
+    """The events' own."""
 
 
 class Due(NamedTuple):
@@ -103,15 +107,45 @@ def _pass_time(tables: Tables, rules: Rules, now: int, due: Due, count: int, eve
 
 
 @uncounted
+def _take_label(early: Index, place: int, rules: Rules, now: int, time: int) -> int:
+    """For an event of this `time`. Gives the place at which the label is deferred, or -1.
+
+    No outcome precedes its event. So a label that seems to, as one loaded in bulk does, has the longest delay.
+    """
+    label = early.entries[place]
+    delay = label["time"] - time
+    if rules.defers and delay:
+        label["due"] = (time if now == NO_TIME else now) + (delay if 0 < delay < rules.wait else rules.wait)
+        return place
+    label["done"] = True
+    trim(early)
+    return -1
+
+
+@uncounted
+def _unclaimed(early: Index, hashed: int) -> int:
+    """The place of the label that waits for an event with this id, or -1."""
+    place = find(early, hashed)
+    return place if place >= 0 and not early.entries[place]["due"] else -1
+
+
+@uncounted
 def admit(
-    tables: Tables, rules: Rules, incoming: Incoming, places: Ints, labels: Floats, sampling: Flags, due: Due
+    tables: Tables,
+    rules: Rules,
+    incoming: Incoming,
+    places: Ints,
+    labels: Floats,
+    deferred: Ints,
+    sampling: Flags,
+    due: Due,
 ) -> tuple[int, int]:
     """Stops at an event that finds the queue untidy. Gives how many events it took, and how many are due."""
     waiting, early, totals, count = tables.waiting, tables.early, tables.totals[0], 0
     for i in range(len(places)):
         if is_untidy(waiting):
             return i, count
-        hashed, row, places[i] = incoming.ids[i], incoming.rows[i], -1
+        hashed, row, places[i], deferred[i] = incoming.ids[i], incoming.rows[i], -1, -1
         count = _pass_time(tables, rules, incoming.clock[i], due, count, i)
         sampling[i] = totals["halvings"] > 0
         if incoming.fresh[i]:
@@ -120,11 +154,11 @@ def admit(
         if not hashed or not math.isnan(labels[i]) or find(waiting, hashed) >= 0:
             continue
 
-        place = find(early, hashed)
+        place = _unclaimed(early, hashed)
         labelled = place >= 0
         if labelled:
-            labels[i], early.entries[place]["done"] = early.entries[place]["target"], True
-            trim(early)
+            labels[i] = early.entries[place]["target"]
+            deferred[i] = _take_label(early, place, rules, incoming.clock[i], incoming.times[i])
             totals["matched_labels"] += 1
             if math.isnan(rules.otherwise):
                 continue
@@ -144,6 +178,7 @@ def label(
     rules: Rules,
     ids: Ints,
     targets: Floats,
+    times: Ints,
     start: int,
     due: Due,
     dues: int,
@@ -167,9 +202,7 @@ def label(
                 dues = _add(due, dues, place, targets[i], 0)
             trim(waiting)
         elif is_sampled(ids[i], totals["halvings"]):
-            place = find(early, ids[i])
-            if place >= 0:
-                early.entries[place]["target"] = targets[i]
-            else:
-                append(early, ids[i], targets[i])
+            place = _unclaimed(early, ids[i])
+            kept = early.entries[place if place >= 0 else append(early, ids[i], targets[i])]
+            kept["target"], kept["time"], kept["due"] = targets[i], times[i], 0
     return len(ids), dues, matches

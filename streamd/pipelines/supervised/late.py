@@ -14,7 +14,7 @@ from streamd.events.batch import Events
 from streamd.learn.supervised.learner import Examples
 from streamd.pipelines.supervised.join import Join
 from streamd.pipelines.supervised.join_kernels import Due, Incoming
-from streamd.pipelines.supervised.outcomes import Outcomes
+from streamd.pipelines.supervised.outcomes import Labels, Outcomes
 from streamd.pipelines.supervised.settings import LateLabels
 from streamd.pipelines.supervised.tokens import joint_ids
 
@@ -27,7 +27,7 @@ Served = Generator[Job[Any], None, Array]
 class Pupil(Protocol):
     outcomes: Outcomes
 
-    def examples(self, frame: Frame, targets: Floats) -> Examples: ...
+    def examples(self, frame: Frame, outcomes: Floats | None, targets: Floats) -> Examples: ...
 
     def as_outcomes(self, targets: Floats) -> Floats: ...
 
@@ -42,30 +42,46 @@ class Late:
 
     def learn_events(self, frame: Frame, targets: Floats, step: Step) -> Served:
         join, ids = self.join, joint_ids(frame.events, tuple(self._match))
-        incoming, parts, start = Incoming(ids, frame.rows, frame.fresh, targets, step.steady(frame.clock)), [], 0
+        incoming = Incoming(ids, frame.rows, frame.fresh, targets, step.steady(frame.clock), frame.events.time)
+        parts, start = [], 0
         while start < len(frame):
-            places, labels, sampling, due = join.admit(Incoming._make(column[start:] for column in incoming))
+            places, labels, deferred, sampling, due = join.admit(Incoming._make(column[start:] for column in incoming))
             span = slice(start, start := start + len(places))
             part = frame if len(places) == len(frame) else frame.take(np.arange(span.start, span.stop))
-            examples = self._pupil.examples(part, labels)
-            if not math.isnan(join.otherwise):  # an event whose label came first waits with the rest
-                examples = examples._replace(targets=targets[span])
-            join.hold(places, examples, self._pupil.outcomes.ids(part.events))
+            entities, outcomes = self._pupil.outcomes.ids(part.events), None
+            if self._pupil.outcomes.fields:
+                join.defer(deferred, entities)
+                outcomes = self._outcomes(part, entities, np.where(deferred < 0, labels, np.nan), step)
+            # With `otherwise`, an event whose label came first waits with the rest.
+            examples = self._pupil.examples(part, outcomes, labels if math.isnan(join.otherwise) else targets[span])
+            join.hold(places, examples, entities)
             parts.append((yield from self._teach_among(due, places, examples, part.events, step)))
             _report_sampling(sampling, step, causes_in(part.events))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def learn_labels(self, labels: Events, targets: Floats, step: Step) -> Iterator[Job[Any]]:
         ids, known = joint_ids(labels, tuple(self._match.values())), ~np.isnan(targets)
-        due, matched = self.join.label(ids[known], targets[known], step.steady(step.now))
+        due, matched = self.join.label(ids[known], targets[known], labels.time[known], step.steady(step.now))
         outcomes = self._pupil.as_outcomes(matched.targets)
-        self._pupil.outcomes.add_labels(self.join.entities[matched.places], step.now, outcomes)
+        self._pupil.outcomes.add_labels(self.join.entities[matched.places], np.full(len(outcomes), step.now), outcomes)
         yield from self._teach(due, step)
 
     def advance(self, step: Step) -> Iterator[Job[Any]]:
+        if late := self._arrivals(step.now, step):
+            self._pupil.outcomes.add_labels(*late)
         passage = self.join.advance(step.steady(step.now))
         yield from self._teach(passage.due, step)
         _report_sampling(passage.sampling, step, lambda _: Cause(None, step.now))
+
+    def _outcomes(self, frame: Frame, entities: Ints, targets: Floats, step: Step) -> Floats:
+        """The features that tell how the entities' earlier events turned out. `targets` count from here on."""
+        late, outcomes = self._arrivals(int(frame.clock[-1]), step), self._pupil.as_outcomes(targets)
+        return self._pupil.outcomes.add_events(entities, frame.events.time, frame.clock, outcomes, late)
+
+    def _arrivals(self, now: int, step: Step) -> Labels | None:
+        if not (due := self.join.arrivals(step.steady(now))):
+            return None
+        return Labels(due.entities, due.times - step.shift, self._pupil.as_outcomes(due.targets))
 
     def _teach(self, due: Due, step: Step) -> Iterator[Job[Any]]:
         if len(due.places):

@@ -84,7 +84,7 @@ class Supervised(Model):
         if self._late:
             served = yield from self._late.learn_events(frame, targets, step)
         else:
-            served = yield from self.teach(examples := self.examples(frame, targets), step, causes_in(frame.events))
+            served = yield from self.teach(examples := self._labelled(frame, targets), step, causes_in(frame.events))
             self.show(examples, served, places_of(frame.events))
         if step.wants_results:
             step.results.append(self._results(frame.events, served))
@@ -138,13 +138,10 @@ class Supervised(Model):
     def refusal(self) -> str:
         return f"its label is new, and the limit is {self.learner.space.classes} classes; see `max_classes`"
 
-    def examples(self, frame: Frame, targets: Floats) -> Examples:
-        """Of events that are learned. Their targets count among their entities' outcomes from here on."""
-        outcomes = None
-        if self.outcomes.fields:
-            ids = self.outcomes.ids(frame.events)
-            outcomes = self.outcomes.add_events(ids, frame.events.time, frame.clock, self.as_outcomes(targets))
-        return self._examples(frame, outcomes, targets)
+    def examples(self, frame: Frame, outcomes: Floats | None, targets: Floats) -> Examples:
+        """`outcomes` are the features that tell how the entities' earlier events turned out, if there are entities."""
+        tokens = self.tokeniser.tokens(frame, by_key=not self.learner.tokens_per_row)
+        return Examples(frame.x if outcomes is None else np.hstack([frame.x, outcomes]), tokens, targets, frame.rows)
 
     def teach(self, examples: Examples, step: Step, causes: Causes, recall: Recall | None = None) -> Served:
         """Predict and learn, stopping at the very events after which there is a review."""
@@ -242,14 +239,17 @@ class Supervised(Model):
         if self.join and (late := self.settings.late_labels) and late.otherwise is not None:
             self.join.otherwise = self._fixed_target(late.otherwise)
 
-    def _examples(self, frame: Frame, outcomes: Floats | None, targets: Floats) -> Examples:
-        tokens = self.tokeniser.tokens(frame, by_key=not self.learner.tokens_per_row)
-        return Examples(frame.x if outcomes is None else np.hstack([frame.x, outcomes]), tokens, targets, frame.rows)
+    def _labelled(self, frame: Frame, targets: Floats) -> Examples:
+        """The targets count among their entities' outcomes from here on."""
+        events, outcomes, known = frame.events, self.outcomes, None
+        if outcomes.fields:
+            known = outcomes.add_events(outcomes.ids(events), events.time, frame.clock, self.as_outcomes(targets))
+        return self.examples(frame, known, targets)
 
     def _unlabelled(self, frame: Frame) -> Examples:
         events, outcomes = frame.events, self.outcomes
         known = outcomes.read(outcomes.ids(events), events.time) if outcomes.fields else None
-        return self._examples(frame, known, np.full(len(frame), np.nan))._replace(rows=np.maximum(frame.rows, 0))
+        return self.examples(frame, known, np.full(len(frame), np.nan))._replace(rows=np.maximum(frame.rows, 0))
 
     def _results(self, events: Events, served: Array) -> Results:
         return Results(events, self._fields(served), ~np.isnan(served["prediction"]))

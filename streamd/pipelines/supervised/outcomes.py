@@ -1,6 +1,7 @@
 """How each entity's recent events turned out, as features of its next one. A label counts from when it arrives."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from streamd.engine.features.settings import HALF_LIVES, TRENDS
 from streamd.engine.features.tallies import Tallies, Tally, entity_ids
 from streamd.events.batch import Events
 from streamd.state import Store
+
+
+class Labels(NamedTuple):
+    """In the order of their times."""
+
+    ids: Ints
+    times: Ints
+    outcomes: Floats
 
 
 class Outcomes:
@@ -40,18 +49,29 @@ class Outcomes:
             ids[:, place] = entity_ids(events.texts[field])
         return ids
 
-    def add_events(self, ids: Ints, times: Ints, clock: Ints, outcomes: Floats) -> Floats:
-        """The features of events, each taken before it. `outcomes` is (n, outcomes), NaN where yet to be known."""
-        amounts = _amounts(self._presumed | ~np.isnan(outcomes[:, 0]), outcomes)
-        return self._features([tallies.add(own, times, clock, amounts) for tallies, own in self._by_field(ids)])
+    def add_events(self, ids: Ints, times: Ints, clock: Ints, outcomes: Floats, late: Labels | None = None) -> Floats:
+        """The features of events, each taken before it. `outcomes` is (n, outcomes), NaN where yet to be known.
 
-    def add_labels(self, ids: Ints, now: int, outcomes: Floats) -> None:
-        times, amounts = np.full(len(ids), now), _amounts(np.full(len(ids), not self._presumed), outcomes)
-        for tallies, own in self._by_field(ids):
-            tallies.add(own, times, times, amounts)
+        Each of `late` counts from the first event whose `clock` has reached its time.
+        """
+        events = ids, times, clock, _amounts(self._presumed | ~np.isnan(outcomes[:, 0]), outcomes)
+        if not late:
+            return self._features(self._add(*events))
+        order = np.append(clock.searchsorted(late.times), np.arange(len(ids))).argsort(kind="stable")
+        both = (np.concatenate(pair)[order] for pair in zip(self._as_added(*late), events, strict=True))
+        return self._features(self._add(*both))[order >= len(late.ids)]
+
+    def add_labels(self, ids: Ints, times: Ints, outcomes: Floats) -> None:
+        self._add(*self._as_added(ids, times, outcomes))
 
     def read(self, ids: Ints, times: Ints) -> Floats:
         return self._features([tallies.read(own, times) for tallies, own in self._by_field(ids)])
+
+    def _as_added(self, ids: Ints, times: Ints, outcomes: Floats) -> tuple[Ints, Ints, Ints, Floats]:
+        return ids, times, times, _amounts(np.full(len(ids), not self._presumed), outcomes)
+
+    def _add(self, ids: Ints, times: Ints, clock: Ints, amounts: Floats) -> list[Tally]:
+        return [tallies.add(own, times, clock, amounts) for tallies, own in self._by_field(ids)]
 
     def _by_field(self, ids: Ints) -> list[tuple[Tallies, Ints]]:
         return list(zip(self._tallies, ids.T.copy(), strict=True))

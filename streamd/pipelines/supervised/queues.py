@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Int32s, uncounted
+from streamd.compiled import Array, Flags, Int32s, Ints, uncounted
 from streamd.state import Store
 from streamd.state.tables import opaque
 
@@ -50,6 +50,10 @@ class Queue:
     def grown(self) -> None:
         """After a kernel has appended. Whoever appends must fill in every table."""
         self.rows.used = int(self.index.ends["head"][0])
+
+    def finish(self, places: Ints) -> None:
+        self.entries["done"][places] = True
+        trim(self.index)
 
     def keep(self, kept: Flags) -> None:
         """Of `held`, keep only these."""

@@ -1,6 +1,7 @@
 """The settings of the `regression` and `classification` kinds."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, model_validator
@@ -114,6 +115,8 @@ class SupervisedSettings(PipelineSettings):
                 "numbers" if self.kind == "regression" else "labels": (target,) if target else ()
             }
             schema = Schema(late.format, late.where, ids=ids, required=required, **targets)
+            if self.entities:  # a label that is read before its event counts among the outcomes from its own time
+                schema = replace(schema, time=self.time, time_format=self.time_format, time_required=False)
             inputs[LABELS] = Input(late.topic, schema)
         return inputs
 

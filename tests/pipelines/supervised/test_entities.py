@@ -87,6 +87,41 @@ def test_the_features_are_those_of_the_past_and_a_label_counts_from_its_arrival(
     assert predicted == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("otherwise", ["ok", None])
+@pytest.mark.parametrize(("label", "day"), [({"at": START + 3 * DAY}, 3), ({}, 10), ({"at": START + 99 * DAY}, 10)])
+def test_a_label_read_before_its_event_counts_from_its_own_time_or_else_from_the_end_of_the_wait(otherwise, label, day):
+    events = [{"id": n, "at": START + n * DAY // 2, "terminal": 1, "amount": 1} for n in range(-30, 30)]
+    harness = fraud(late_labels=LATE | {"wait": "10d", "otherwise": otherwise, "value": None, "target": "is"})
+    latest, known = seen_by_the_learner(harness), []
+    harness.offsets["labels"] = -1  # so that the record's timestamp is before the event
+    harness.feed([{"id": 0, "is": "fraud"} | label], "labels")
+    for event in events:
+        harness.feed([event])
+        harness.predict([event])
+        known.append(latest()["terminal.fraud_mean_30d"] > 0)
+    assert events[known.index(True)]["at"] == START + day * DAY
+
+
+def test_history_with_its_labels_loaded_first_is_the_same_in_any_batches_and_no_better_than_live():
+    events, frauds = payments(20)
+    labels = [{"id": n, "at": events[n]["at"] + 2 * DAY} for n in np.flatnonzero(frauds).tolist()]
+    whole, parts = fraud(late_labels=LATE | {"wait": "4d"}), fraud(late_labels=LATE | {"wait": "4d"})
+    whole.feed(labels, "labels")
+    whole.feed(events)
+    parts.feed(labels, "labels", batch_size=50)
+    parts.feed(events[:1500], batch_size=37)
+    parts.restart()
+    parts.feed(events[1500:], batch_size=101)
+    assert parts.results == whole.results
+
+    first = {}
+    for event in (events[label["id"]] for label in labels):
+        first.setdefault(event["terminal"], event["at"])
+    ages = np.array([event["at"] - first.get(event["terminal"], np.inf) for event in events[-1500:]]) / DAY
+    scores = np.array(column(whole.results[-1500:], "score"))
+    assert scores[(ages > 0) & (ages < 2)].mean() < 0.2 < scores[(ages > 3) & (ages < 10)].mean()
+
+
 def test_an_event_never_sees_its_own_target_and_a_wrong_time_erases_little():
     harness = pipeline(features=[], categories=[], entities=["shop"], time="at")
     latest = seen_by_the_learner(harness)
