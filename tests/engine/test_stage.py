@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from streamd.engine.task import complete
 from tests.engine.test_derive import Spy, pipeline
-from tests.harness import Harness
+from tests.harness import Harness, records
 
 
 def test_log_and_sqrt_are_taken_for_each_key_and_can_be_undone():
@@ -16,6 +17,20 @@ def test_log_and_sqrt_are_taken_for_each_key_and_can_be_undone():
     (frame,) = spy.frames
     assert frame.fresh.tolist() == [True, True, False, False]
     assert spy.task.stage.transforms.undo(frame.x[3]) == pytest.approx(frame.raw[3])
+
+
+def test_the_increase_between_readings_of_one_time_goes_to_the_next_rate():
+    spy = Spy(time="ts", features=[{"name": "n", "transform": "rate"}])
+    spy.feed([{"ts": 1_800_000_000 + at, "n": n} for at, n in [(0, 0), (0, 10), (2, 20), (2, 5), (4, 9)]])
+    assert spy.x == [[None], [None], [10], [None], [2]]
+
+
+@pytest.mark.parametrize(("gaps", "rates"), [([0, 3, 0, 0], [6, 6, 6, 6]), ([2000, 3000, 0, 1000], [3, 2, 6, 6])])
+def test_with_no_time_a_counter_that_is_sent_in_bulk_has_its_increase_per_event(gaps, rates):
+    spy, sent = Spy(features=[{"name": "n", "transform": "rate"}]), records([{"n": 6 * n} for n in range(5)])
+    sent.timestamps = sent.timestamps[0] + np.cumsum([0, *gaps])
+    complete(spy.task.apply(spy.decoders["events"].decode(sent)))
+    assert spy.x == [[None], *([rate] for rate in rates)]
 
 
 def test_clusters_of_a_transformed_feature_are_told_in_its_own_units():

@@ -64,7 +64,7 @@ class Stage:
         self.columns = own + self._entities.columns
         self.features = store.labels("features", [column.label for column in self.columns])
         self.names = [column.name for column in self.columns]
-        self.transforms = Transforms(store, self.keys.rows, plan)
+        self.transforms = Transforms(store, self.keys.rows, plan, timed=bool(settings.time) or settings.windowed)
         self.deltas: Deltas | None = None
         if settings.format == "otlp" and plan.rates:
             pivot = settings.pivot if isinstance(settings, WindowedSettings) else None

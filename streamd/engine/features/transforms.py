@@ -10,11 +10,17 @@ from streamd.engine.features.plan import Plan
 from streamd.events.derive.terms import Term
 from streamd.state import Field, Rows, Store
 
+RECORD_STEP = 1.0
+"""The least seconds between two readings that have only their records' timestamps. Those tell when a reading was sent,
+and a file is sent in milliseconds: its rates are then per event, as they are in a replay."""
+
 
 class Transforms:
     """A row of -1 is a key of which nothing is known."""
 
-    def __init__(self, store: Store, keys: Rows, plan: Plan) -> None:
+    def __init__(self, store: Store, keys: Rows, plan: Plan, timed: bool) -> None:
+        """`timed` tells whether events or windows have times of their own."""
+        self._least_step = 0.0 if timed else RECORD_STEP
         self.names: Sequence[str | None] = [feature.transform for feature in plan.features]
         self._logs = [place for place, name in enumerate(self.names) if name == "log"]
         self._roots = [place for place, name in enumerate(self.names) if name == "sqrt"]
@@ -27,9 +33,9 @@ class Transforms:
         self.readings = store.table("readings", keys, counter, value=unknown, time=np.int64)
 
     def rate(self, term: Term, values: Floats, rows: Ints, times: Ints, learning: bool) -> Floats:
-        """A counter's increase per second (per event, without times). It is missing at a reset."""
+        """A counter's increase per second. It is missing at a reset, and until time has moved on."""
         rates = np.array(values)
-        _rate(self.readings, self._rates.index(term), rates, rows, times, learning)
+        _rate(self.readings, self._rates.index(term), rates, rows, times, self._least_step, learning)
         return rates
 
     def apply(self, raw: Floats, rows: Ints, learning: bool) -> Floats:
@@ -51,15 +57,19 @@ class Transforms:
 
 
 @uncounted
-def _rate(readings: Array, place: int, values: Floats, rows: Ints, times: Ints, learning: bool) -> None:
+def _rate(
+    readings: Array, place: int, values: Floats, rows: Ints, times: Ints, least_step: float, learning: bool
+) -> None:
     for i in range(len(values)):
         value, values[i] = values[i], math.nan
         if rows[i] < 0 or math.isnan(value):
             continue
         last = readings[rows[i], place]
-        seconds = (times[i] - last["time"]) / 1000 if times[i] or last["time"] else 1.0
-        if value >= last["value"] and seconds > 0:
-            values[i] = (value - last["value"]) / seconds
+        seconds = (times[i] - last["time"]) / 1000
+        if value >= last["value"] and seconds >= 0:
+            if not max(seconds, least_step):
+                continue  # the increase is left for the next reading
+            values[i] = (value - last["value"]) / max(seconds, least_step)
         if learning:
             last["value"], last["time"] = value, times[i]
 
