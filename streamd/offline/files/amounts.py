@@ -1,4 +1,4 @@
-"""Numbers written for people: `1.200,25`, `$4,070.50`, `(1,200.50)`, `20.8%`, and `1.43 s` among `610 ms`."""
+"""Numbers written for people: `1.200,25`, `$4,070.50`, `(1,200.50)`, `40.1-`, `20.8%`, and `1.43 s` among `610 ms`."""
 
 import re
 from collections import Counter
@@ -21,9 +21,9 @@ _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AU
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+−]?)(?:(?P<currency>{_CURRENCY})\s*)?(?P<inner>[-−]?)(?P<open>\()?"
     r"(?P<digits>\.?\d(?:[\d.,'\s]{0,40}\d)?(?:[eE][-+]?\d+)?|(?(currency)-|(?!)))"
-    r"(?P<gap>\s?)(?P<unit>(?:[^\W\d]|[%‰°$€£¥₹₩₽₺₪])[^\d()]{0,15})?(?(open)\))",
+    r"(?P<trailing>[-−](?!\S))?(?P<gap>\s?)(?P<unit>(?:[^\W\d]|[%‰°$€£¥₹₩₽₺₪])[^\d()]{0,15})?(?(open)\))",
 )
-_is_plain = re.compile(r"[-+.\deE]*").fullmatch
+_is_plain = re.compile(r"(?:[+.\deE\n]|-(?=[.\d]))*+").fullmatch
 _MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9, "Tri": 1e12}  # as dashboards shorten counts
 
 
@@ -59,11 +59,11 @@ class Amount(NamedTuple):
 
 
 def split_amount(cell: str) -> Amount | None:
-    """Accountants put a loss in brackets, and write `$ -` for nothing."""
+    """Accountants put a loss in brackets or its minus last, and write `$ -` for nothing."""
     bracketed = cell.startswith("(") and cell.endswith(")")
     if not (parts := _AMOUNT.fullmatch(cell[1:-1].strip() if bracketed else cell)):
         return None
-    negative = bracketed or parts["open"] or parts["inner"] or parts["sign"] not in ("", "+")
+    negative = bracketed or parts["open"] or parts["inner"] or parts["trailing"] or parts["sign"] not in ("", "+")
     unit = " ".join(filter(None, (parts["unit"], parts["currency"])))
     digits = "0" if parts["digits"] == "-" else parts["digits"]
     return Amount("-" if negative else "", digits, unit, bool(parts["gap"]) or not unit.isalpha())
@@ -111,7 +111,7 @@ class Notation:
 
 def find_notations(columns: Sequence[Sequence[str]]) -> list[Notation]:
     """From the filled cells of the first rows. Where a column leaves its marks open, the others may settle them."""
-    texts = list(map("".join, columns))
+    texts = list(map("\n".join, columns))
     if not any("," in text for text in texts):  # a table may be wide, and its plain columns then tell nothing more
         columns = [cells[:_MANY] if _is_plain(text) else cells for cells, text in zip(columns, texts, strict=True)]
     amounts = [[split_amount(cell) for cell in set(cells) if number(cell) is not None] for cells in columns]

@@ -26,6 +26,8 @@ UNFIT = "`cpu` is not a finite number"
         (["20.8%", "-3%"], [20.8, -3]),
         (["$4,070.50 ", "($1,200.50)", "$(7.00)", "-$5", "$ -", "€5"], [4070.5, -1200.5, -7, -5, 0, UNFIT]),
         (["(1,200.50)", "3"], [-1200.5, 3]),
+        (["40.1-", "3", "7-"], [-40.1, 3, -7]),
+        (["1.200,50- EUR", "3,00 EUR"], [-1200.5, 3]),
         (["$1,200", "$900"], [1200, 900]),
         (["1.200,50 €", "12 €", "1.300 €"], [1200.5, 12, 1300]),
         (["21 °C", "22 °C", "70 °F"], [21, 22, UNFIT]),
@@ -47,6 +49,12 @@ def test_a_cell_far_down_may_be_the_first_that_is_written_for_people(write):
 def test_with_no_config_only_evident_amounts_lose_their_units(write):
     (row, _) = map(json.loads, sent(write("took,class,span,code\n5 ms,2xx,1m,12a\nundefined,5xx,5m,7b\n")))
     assert row == {"took": 5, "class": "2xx", "span": "1m", "code": "12a"}
+
+
+def test_a_minus_that_stands_last_makes_no_text_of_a_column(write):
+    cells = [f"{n}.5" for n in range(20)] + ["40.1-", "7.25-"]
+    rows = list(map(json.loads, sent(write("balance,code\n" + "".join(f"{cell},4-x\n" for cell in cells)))))
+    assert rows[-2:] == [{"balance": -40.1, "code": "4-x"}, {"balance": -7.25, "code": "4-x"}]
 
 
 def test_the_first_accent_may_come_in_any_block(write, monkeypatch):
