@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
+from tests.services import wait_until
 from tests.services.browser import chromium
 from tests.services.streamd import Streamd
 
@@ -77,6 +78,9 @@ def main():
         daemon.send("metrics", minutes(options.keys, options.incidents))
         status = daemon.wait_for("hosts", timeout=600, events=options.keys * READINGS)
         print(f"{status['keys']:,} keys, {status['open_incidents']:,} open incidents")
+        # Its last save comes a minute or two later, and would be laid to whichever view was open.
+        learned = 1000 * time.time()
+        wait_until(lambda: time.sleep(1) or (daemon.get("hosts")["saved_at"] or 0) > learned, 600, "a save")
         with chromium() as browser:
             while (idle := busy_share(daemon, options.seconds)) > AT_REST:
                 print(f"waiting for the daemon to rest: {idle:.0%} of a core", flush=True)
