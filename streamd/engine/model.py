@@ -114,6 +114,10 @@ class Model(ABC):
         """A replay's input has ended: score whatever still waits for time to pass."""
         return ()
 
+    def for_report(self) -> dict[str, Any]:
+        """What a replay's report shows of this kind alone, as JSON under the names that its script knows."""
+        return {}
+
     def people(self) -> Iterable[str]:
         """Every id from `personal_fields` that the model holds. `command_forget(step, user)` erases any of them."""
         return ()

@@ -190,7 +190,7 @@ def test_the_verdict_is_in_words(replay, settings, events, said):
 )
 def test_a_poor_replay_is_called_so(changes, said):
     summary = {"events": 100, "rejected": 0, "pages": 0, "parameters": {}, "counts": {}, "quality": {}}
-    assert said in verdict(summary | changes, "This would not have paged you.")[0]
+    assert said in verdict({"kind": "regression"} | summary | changes, "This would not have paged you.")[0]
 
 
 @pytest.mark.parametrize("changes", [{}, {"window": "10m", "silence": "1h"}])

@@ -79,8 +79,7 @@ class ReportedReplay(Replay):
             "series": key_charts(tape, self._pages, list(self._first_keys), span) if tape else [],
             "stretches": incident_charts(tape, listed, span) if tape else {},
             "curves": self._curve.up_to(self._events, self.task.model.status().quality),
-            "clusters": self.task.query("clusters", {}) if summary["parameters"].get("clusters") else None,
-        }
+        } | self.task.model.for_report()
 
     def _observe_step(self, _: Batch | None, step: Step) -> None:
         self._pages.add(step.alerts)

@@ -17,7 +17,7 @@ _MUCH = 0.25
 
 def verdict(summary: dict[str, Any], paging: str) -> list[str]:
     """The headline, then what else must be said. `paging` tells how often it would have paged."""
-    watches = "warm_keys" in summary["parameters"]
+    watches = summary["kind"] == "anomaly"
     findings = [paging] if watches else [_against_baseline(summary), *([paging] if summary["pages"] else [])]
     if doubts := list(_doubts(summary)):
         findings = [] if watches and not summary["pages"] else findings  # its quiet would be taken for good news
@@ -30,8 +30,9 @@ def _doubts(summary: dict[str, Any]) -> Iterator[str]:
     for name, why in _LEFT_OUT.items():
         if (count := (summary["counts"] | summary).get(name, 0)) > _MUCH * events:
             yield f"{count:,} of {events:,} events {why}"
-    if (warm := parameters.get("warm_keys")) is None:
+    if summary["kind"] != "anomaly":
         return
+    warm = parameters["warm_keys"]
     needed = f"the {parameters['warm_up_events']} events that it takes to warm up"
     if not warm:
         yield f"no key sent {needed}, so nothing was judged"

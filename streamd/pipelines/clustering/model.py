@@ -101,6 +101,9 @@ class ClusteringModel(Model):
             "points": [{"x": x, "y": y, "cluster": int(number)} for x, y, number in found.points.tolist()],
         }
 
+    def for_report(self) -> dict[str, Any]:
+        return {"clusters": self.query_clusters()} if self.segments else {}
+
     def rehearse(self) -> None:
         table = np.arange(32.0).reshape(16, 2) ** 2
         first = refit(table, 2, 1.0, None)
