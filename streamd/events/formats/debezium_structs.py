@@ -45,7 +45,7 @@ class _Layout:
         fields = [("op", Literal["c", "r", "u"]), ("after", self.shape.struct)]
         optional = [(name, Any, None) for name in _ENVELOPE[1:] if name in names]
         change = msgspec.defstruct("Change", [*fields, *optional], gc=False)
-        self._parse = msgspec.json.Decoder(change, strict=False).decode
+        self._parse: Any = msgspec.json.Decoder(change, strict=False).decode
 
     def read(self, payloads: pa.Array) -> tuple[Rows, Ints]:
         """The changes that it can take, and which of the payloads they are."""

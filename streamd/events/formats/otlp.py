@@ -192,7 +192,8 @@ class _Points(PointRows):
         return parts
 
     def _buckets(self) -> list[Any]:
-        points, buckets = self.points, [None] * len(self)
+        points = self.points
+        buckets: list[Any] = [None] * len(self)
         rows = np.flatnonzero((points.type == _HISTOGRAM) | (points.type == _EXPONENTIAL))
         for row, event in zip(rows.tolist(), self.take(rows).events() if len(rows) else [], strict=True):
             parse = message_factory.GetMessageClass(points.descriptors[points.type[row]]).FromString

@@ -67,7 +67,7 @@ def read_table(settings: SupervisedSettings, path: str, show: Callable[[float | 
             while labelled > limit * step:
                 step *= 2
             old, known = places % step == 0, known[new % step == 0]
-            more = model.examples(frame, found).take(known)
+            more = model.labelled(frame, found).take(known)
             tokens = np.vstack([tokens[old], more.tokens])
             numbers, targets = np.vstack([numbers[old], more.numbers]), np.append(targets[old], more.targets)
             places = np.append(places[old], new[new % step == 0])

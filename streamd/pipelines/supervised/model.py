@@ -84,7 +84,7 @@ class Supervised(Model):
         if self._late:
             served = yield from self._late.learn_events(frame, targets, step)
         else:
-            served = yield from self.teach(examples := self._labelled(frame, targets), step, causes_in(frame.events))
+            served = yield from self.teach(examples := self.labelled(frame, targets), step, causes_in(frame.events))
             self.show(examples, served, places_of(frame.events))
         if step.wants_results:
             step.results.append(self._results(frame.events, served))
@@ -142,6 +142,13 @@ class Supervised(Model):
         """`outcomes` are the features that tell how the entities' earlier events turned out, if there are entities."""
         tokens = self.tokeniser.tokens(frame, by_key=not self.learner.tokens_per_row)
         return Examples(frame.x if outcomes is None else np.hstack([frame.x, outcomes]), tokens, targets, frame.rows)
+
+    def labelled(self, frame: Frame, targets: Floats) -> Examples:
+        """Of events that are learned. Their targets count among their entities' outcomes from here on."""
+        events, outcomes, known = frame.events, self.outcomes, None
+        if outcomes.fields:
+            known = outcomes.add_events(outcomes.ids(events), events.time, frame.clock, self.as_outcomes(targets))
+        return self.examples(frame, known, targets)
 
     def teach(self, examples: Examples, step: Step, causes: Causes, recall: Recall | None = None) -> Served:
         """Predict and learn, stopping at the very events after which there is a review."""
@@ -238,13 +245,6 @@ class Supervised(Model):
     def _set_otherwise(self) -> None:
         if self.join and (late := self.settings.late_labels) and late.otherwise is not None:
             self.join.otherwise = self._fixed_target(late.otherwise)
-
-    def _labelled(self, frame: Frame, targets: Floats) -> Examples:
-        """The targets count among their entities' outcomes from here on."""
-        events, outcomes, known = frame.events, self.outcomes, None
-        if outcomes.fields:
-            known = outcomes.add_events(outcomes.ids(events), events.time, frame.clock, self.as_outcomes(targets))
-        return self.examples(frame, known, targets)
 
     def _unlabelled(self, frame: Frame) -> Examples:
         events, outcomes = frame.events, self.outcomes

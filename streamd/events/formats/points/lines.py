@@ -5,6 +5,8 @@
 Each step takes the place to read from, and gives the place after what it has read, or `_BAD`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streamd.compiled import Ints, uncounted
@@ -89,7 +91,7 @@ def _digits(data: Bytes, at: int, stop: int) -> int:
 
 
 @uncounted
-def _whole(data: Bytes, at: int, stop: int, kind: int) -> tuple[int, int]:
+def _whole(data: Bytes, at: int, stop: int, kind: int) -> tuple[int, Any]:
     """The kind and bits of the integer that fills this span; `ABSENT` if there is none of that kind."""
     negative, size = kind == SIGNED and data[at] == _MINUS, np.uint64(0)
     most = _MOST if kind == UNSIGNED else (_MOST >> np.uint64(1)) + np.uint64(negative)
@@ -140,7 +142,7 @@ def _value(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
 
 
 @uncounted
-def _members(data: Bytes, at: int, stop: int, line: int, table: Ints, count: int, tags: bool) -> tuple[int, int]:
+def _members(data: Bytes, at: int, stop: int, line: int, table: Ints, count: int, tags: np.bool_) -> tuple[int, int]:
     """Adds `key=value,key=value` to a table that holds `count`. Also gives how many it holds then."""
     while True:
         start, (at, key_stop) = at, _name(data, at, stop, _EQUALS)
@@ -165,7 +167,8 @@ def _members(data: Bytes, at: int, stop: int, line: int, table: Ints, count: int
 @uncounted
 def split(data: Bytes, bounds: Ints, most: int, lines: Ints, tags: Ints, fields: Ints) -> tuple[int, int, int]:
     """Fills the tables with up to `most` lines of each record, and gives their sizes. It undoes escapes in `data`."""
-    line = tag_count = field_count = np.int64(0)
+    line: Any = np.int64(0)  # numba would compile each step again for a literal
+    tag_count = field_count = line
     for record in range(len(bounds) - 1):
         after, last = bounds[record], line + most
         while after < bounds[record + 1] and line < last:

@@ -83,10 +83,15 @@ def _inner(descriptors: tuple[Any, ...], name: str) -> tuple[Any, ...]:
 
 
 @inlined
+def _byte(data: Bytes, at: int) -> Any:
+    return np.int64(data[np.uint64(at)])  # an unsigned index is not tested for wrapping around
+
+
+@inlined
 def _varint(data: Bytes, at: int) -> tuple[int, int]:
     value, shift = 0, 0
     while True:
-        byte = np.int64(data[np.uint64(at)])
+        byte = _byte(data, at)
         value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
         if byte < 0x80:
             return value, at
@@ -106,7 +111,7 @@ def _find(data: Bytes, start: Ints, stop: Ints, type: Ints, choices: Bytes, ever
                 at = bits + size
             elif wire == _FIXED_64:
                 for byte in range(8):
-                    bits |= np.int64(data[np.uint64(at + byte)]) << 8 * byte
+                    bits |= _byte(data, at + byte) << 8 * byte
                 at += 8
             elif wire == _VARINT:
                 bits, at = _varint(data, at)
