@@ -130,6 +130,7 @@ class Router:
 
     async def answer(self, call: Call) -> Any:
         """Ask one task of this instance."""
+        self._context.queries.note()
         if copy := self._copy(call):
             if call.verb == "predict":
                 return await self._predict(copy, **call.arguments)
@@ -195,6 +196,7 @@ class Router:
         return answers if is_list or len(answers) != 1 else answers[0]
 
     async def _merged(self, pipeline: str) -> Task:
+        self._context.queries.note()
         return await self._shards[pipeline].merged(self._tasks(pipeline))
 
     def _tasks(self, pipeline: str) -> list[int]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from streamd.daemon.context import Context
+from streamd.daemon.pace import Pace
 from streamd.daemon.reading.feed import Feed
 from streamd.daemon.reading.progress import Progress, TopicProgress
 from streamd.daemon.reading.resume import FoundTopic, Gap, Survey, resume
@@ -22,9 +23,6 @@ from streamd.events.decoder import Decoder
 from streamd.log.merge import Taken
 from streamd.log.wall_clock import now_ms
 
-_BATCH_SECONDS = 0.015
-"""Batches are sized to hold the event loop for about this long."""
-
 
 class Follower:
     """Its hooks are called with the step lock held."""
@@ -34,7 +32,7 @@ class Follower:
         self._learning = StepLock()
         self._broken: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._inputs = {source.topic: (name, Decoder(source.schema)) for name, source in task.settings.inputs().items()}
-        self._batch_size = 64
+        self._pace = Pace(context.queries)
         self._draining = False
         self._registry_fault: str | None = None
         self.feed = Feed(context.log, task.settings, task.number, progress, self._accept)
@@ -80,7 +78,7 @@ class Follower:
 
     async def _turn(self, stamp: dict[str, TopicProgress] | None) -> None:
         """Learn what has arrived, or wait a little for it. With a `stamp`, go no further, and let no time pass."""
-        taken = await self._rider.next(self._batch_size, stamp)
+        taken = await self._rider.next(self._pace.batch_size, stamp)
         while taken and (taken := await self._apply(taken)):
             await asyncio.sleep(0)
         if (self.task.model.needs_ticks or self.task.incidents.open) and stamp is None:
@@ -103,11 +101,7 @@ class Follower:
                 batch = self._admit(batch, records)
                 step = await _complete(self.task.apply(batch, name, self.feed.active(), now_ms()))
                 await self._on_batch(records, batch, step, time.perf_counter() - started)
-                # Size follows the CPU cost of a record, but grows only as fast as batches fill. By the wall clock,
-                # a busy machine would get small batches, and so still more work.
-                fits = len(records) * _BATCH_SECONDS / max(time.thread_time() - worked, 1e-6)
-                if fits < len(records) or fits > self._batch_size:
-                    self._batch_size = round(max(1, self._batch_size / 2, min(fits, 2 * self._batch_size)))
+                self._pace.note(len(records), time.thread_time() - worked)
             self.feed.advance(taken)
             await self._on_move(None)
         if batch and len(batch.events) and name == EVENTS:

@@ -136,7 +136,7 @@ async def test_a_task_that_cannot_keep_up_pages_and_warns(log, monkeypatch):
         return await apply(worker, taken)
 
     monkeypatch.setattr(health, "BEHIND_FOR", 1000)
-    monkeypatch.setattr("streamd.daemon.tasks.follower._BATCH_SECONDS", 1e-9)
+    monkeypatch.setattr("streamd.daemon.pace._BATCH_SECONDS", 1e-9)
     monkeypatch.setattr(Worker, "_apply", slowly)
     with Webhook() as hook:
         rig = team(log, "hosts", hook)
