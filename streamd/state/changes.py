@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamd.compiled import inlined, uncounted
 from streamd.state.tables import opaque
 
 Bytes = NDArray[np.uint8]
@@ -40,22 +41,20 @@ class Copy:
 
     def update(self, arrays: Sequence[NDArray[Any]], most: int = 0) -> Change | None:
         """Become a copy of `arrays`, and give what changed, if that takes less than `most` bytes."""
-        patches = []
+        patches, noted = [], np.empty(max(most, 0) // _BLOCK, np.uint32)
         self._hold(len(arrays))
         for number, array in enumerate(arrays):
-            new = as_bytes(array)
+            new = np.frombuffer(as_bytes(array).data.toreadonly(), np.uint8)  # one type, so one compilation
             if len(new) > max(len(self._buffers[number]), len(self.pieces[number]) + most):
                 # It has grown by more than may be given, so the old bytes go first, and are never held twice.
                 self._buffers[number] = self.pieces[number] = np.zeros(0, np.uint8)
                 most = 0
             resized, held = len(new) != len(self.pieces[number]), self._resize(number, len(new))
-            blocks = _differing(new, held) if most > 0 else np.empty(0, np.uint32)
-            most -= len(blocks) * (_BLOCK + blocks.itemsize)
-            if most <= 0:
-                self.pieces[number][:] = new
-            elif len(blocks) or resized:
-                _copy_blocks(new, held, blocks)
-                patches.append(Patch(number, len(new), blocks.tobytes(), held[blocks].tobytes()))
+            changed = _level(new, self.pieces[number], noted)
+            most -= changed * (_BLOCK + noted.itemsize)
+            if most > 0 and (changed or resized):
+                blocks = noted[:changed]
+                patches.append(Patch(number, len(new), blocks.tobytes(), held.take(blocks, axis=0).tobytes()))
         return Change(len(arrays), patches) if most > 0 else None
 
     def apply(self, change: Change) -> None:
@@ -88,18 +87,28 @@ def total_bytes(arrays: Iterable[NDArray[Any]]) -> int:
     return sum(array.nbytes for array in arrays)
 
 
-def _differing(new: Bytes, held: Bytes) -> NDArray[np.uint32]:
-    """The numbers of the blocks of `held` that `new` changes. The last may be partly filled."""
-    old, whole = held.reshape(-1), len(new) // _BLOCK * _BLOCK
-    words = new[:whole].view(np.uint64) != old[:whole].view(np.uint64)
-    blocks = np.flatnonzero(words.view(np.uint32) != 0)  # a block's four flags at once
-    if new[whole:].tobytes() != old[whole : len(new)].tobytes():
-        blocks = np.append(blocks, len(held) - 1)
-    return blocks.astype(np.uint32)
+@uncounted
+def _level(new: Bytes, held: Bytes, noted: NDArray[np.uint32]) -> int:
+    """Copy the blocks that differ, and tell how many. The first are `noted` by number. Pages of zeros stay untouched."""
+    whole, words, changed = len(new) // _BLOCK, _BLOCK // 8, 0
+    source, target = new[: whole * _BLOCK].view(np.uint64), held[: whole * _BLOCK].view(np.uint64)
+    for block in range(whole):
+        first, differs = np.uint64(block * words), False
+        for word in range(words):
+            differs |= source[first + np.uint64(word)] != target[first + np.uint64(word)]
+        if differs:
+            for word in range(words):
+                target[first + np.uint64(word)] = source[first + np.uint64(word)]
+            changed = _note(noted, changed, block)
+    differs = False
+    for byte in range(whole * _BLOCK, len(new)):
+        differs |= new[byte] != held[byte]
+        held[byte] = new[byte]
+    return _note(noted, changed, whole) if differs else changed
 
 
-def _copy_blocks(new: Bytes, held: Bytes, blocks: NDArray[np.uint32]) -> None:
-    whole, rest = divmod(len(new), _BLOCK)
-    blocks = blocks[blocks < whole]
-    held[blocks] = new[: whole * _BLOCK].reshape(-1, _BLOCK)[blocks]
-    held[whole:, :rest] = new[whole * _BLOCK :]
+@inlined
+def _note(noted: NDArray[np.uint32], count: int, block: int) -> int:
+    if count < len(noted):
+        noted[count] = block
+    return count + 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamd.compiled import Array
 from streamd.engine import snapshot
 from streamd.state import State
 from streamd.state.changes import Change, Copy, total_bytes
@@ -46,6 +47,11 @@ class ChainWriter:
         self._change: Change | None = None
         self._sizes: list[int] = []
         self._links = self._room = 0
+
+    def sketch(self, body: list[Array]) -> None:
+        """Copy a snapshot's body that may be changing, only to touch the memory. The next save is whole."""
+        self._room = 0
+        self._copy.update(body)
 
     def copy(self, state: State, whole: bool) -> None:
         """The state must not change meanwhile."""

@@ -16,6 +16,7 @@ from streamd.daemon.saves.fit import fingerprint
 from streamd.daemon.saves.trimmer import Trimmer
 from streamd.daemon.tasks.recovery import Recovered
 from streamd.daemon.tasks.step_lock import StepLock
+from streamd.engine import snapshot
 from streamd.errors import StreamdError, UnavailableError
 from streamd.log.protocol import Partition
 
@@ -26,7 +27,9 @@ INTERVAL = 5.0
 BYTES_PER_SECOND = 4_000_000
 """Large saves come less often, so that they write no more than this."""
 _COMPARED_PER_SECOND = 20_000_000
-"""Bytes. A large model is searched for changes less often, so that this pauses learning by about 1%."""
+"""Bytes. A large model is searched for changes less often, so that this pauses learning by about 0.3%."""
+_SKETCHED_GROWTH = 32 << 20
+"""Bytes. Fresh memory is slow to touch, so a model that has grown by this is first copied roughly, as it learns on."""
 
 
 class Saver:
@@ -41,7 +44,7 @@ class Saver:
         self._saving = asyncio.Lock()
         self._woken = asyncio.Event()
         self._owed = 1  # every claim starts with a whole save, which completes any erasure that a crash cut short
-        self._due = 0.0
+        self._due, self._size = 0.0, 0
         self._commands_saved = self._progress.control
         self._commit_fault: str | None = None
         self.trimmer = Trimmer(context.log)
@@ -97,6 +100,10 @@ class Saver:
     async def _save(self) -> None:
         task, began = self._task, time.monotonic()
         await asyncio.to_thread(release_freed_memory)  # memory peaks with the copy
+        size = task.store.used_bytes
+        if size > self._size + _SKETCHED_GROWTH:
+            await asyncio.to_thread(self._chain.sketch, snapshot.body(task.state()))
+        self._size = size
         # 1. Copy between batches. Queries go on meanwhile.
         async with self._learning:
             if self._learning.cut_short:

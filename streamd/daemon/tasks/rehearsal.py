@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from streamd.daemon.saves.chain import ChainWriter
 from streamd.engine import snapshot
 from streamd.engine.model import EVENTS, PipelineSettings
 from streamd.engine.task import Task, complete
@@ -27,7 +28,8 @@ def rehearse(settings: PipelineSettings) -> None:
     task.predict(_made_up(settings.schema_for_predictions()).take(np.arange(1)))
     task.model.rehearse()
     task.status()
-    Task("rehearsal", settings).restore(snapshot.loads(snapshot.dumps(task.state())))
+    (chain := ChainWriter()).copy(task.state(), whole=True)
+    Task("rehearsal", settings).restore(snapshot.loads(b"".join(chain.seal().data)))
 
 
 def _made_up(schema: Schema) -> Events:
