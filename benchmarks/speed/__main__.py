@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks.speed.bench import broker
-from benchmarks.speed.latency import latency, refitting
+from benchmarks.speed.latency import latency, live, million, refitting
 from benchmarks.speed.replay import replay
 from benchmarks.speed.starting import starting
 from benchmarks.speed.table import print_table
@@ -14,14 +14,15 @@ from benchmarks.speed.throughput import (
     mixture,
     peers,
     pipelines,
+    plain,
     ratings,
     shapes,
     supervised,
     variants,
 )
 
-_RACES = peers, forecasting, supervised, ratings, mixture, arrow, replay, variants, shapes, formats, pipelines
-CASES = {case.__name__: case for case in (*_RACES, latency, refitting, starting)}
+_RACES = plain, forecasting, peers, supervised, ratings, mixture, arrow, replay, variants, shapes, formats, pipelines
+CASES = {case.__name__: case for case in (*_RACES, live, latency, million, refitting, starting)}
 
 parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))

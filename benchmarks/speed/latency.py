@@ -20,20 +20,24 @@ EVENTS_A_SECOND = 10_000
 BURST = 10
 REFITTED_EVENTS = 50_000
 SECONDS = 20
-"""At least. A run lasts until the daemon has taken a whole save in it."""
+
+
+def live(kafka, _):
+    with _flowing(kafka, Stream()) as (_, daemon, _):
+        _, _, share = _outlast_a_save(daemon, SECONDS)
+    yield Row("Share of a core at a live 10,000 events/s", [share], "{:.1%}", under(0.1))
 
 
 def latency(kafka, _):
-    for keys in 1000, 1_000_000:
-        stream = Stream(keys=keys, spike_every=250)
-        with Bench(kafka, stream) as bench:
-            daemon, block = bench.daemon({"hosts": gaussian(stream)}).start(), stream.warm_up()
-            bench.write(block.values, block.keys)
-            daemon.wait_for("hosts", events=len(block.values))
-            with _producing(bench, first_offset=len(block.values)) as sent:
-                yield _alerts(bench, daemon, sent)
-                if keys == 1000:
-                    yield _predictions(daemon, block.values)
+    with _flowing(kafka, stream := Stream(spike_every=250)) as (bench, daemon, sent):
+        yield _alerts(bench, daemon, sent, SECONDS)
+        yield _predictions(daemon, stream.warm_up().values)
+
+
+def million(kafka, _):
+    """So large a model is saved every two minutes. No key spikes twice in that time, or it would become a habit."""
+    with _flowing(kafka, Stream(keys=1_000_000, spike_every=1500)) as flow:
+        yield _alerts(*flow, 120)
 
 
 def refitting(kafka, _):
@@ -53,9 +57,19 @@ def refitting(kafka, _):
 
 
 @contextmanager
+def _flowing(kafka, stream):
+    with Bench(kafka, stream) as bench:
+        daemon, block = bench.daemon({"hosts": gaussian(stream)}).start(), stream.warm_up()
+        bench.write(block.values, block.keys)
+        daemon.wait_for("hosts", events=len(block.values))
+        with _producing(bench, first_offset=len(block.values)) as sent:
+            yield bench, daemon, sent
+
+
+@contextmanager
 def _producing(bench, first_offset):
     """Gives the time at which each spike was handed to the producer, by offset."""
-    block, sent, stop = bench.stream.steady(0, 1_000_000), {}, Event()
+    block, sent, stop = bench.stream.steady(0, 2_000_000), {}, Event()
     # With no linger, each event would be a request of its own. The millisecond counts towards the delay.
     settings = {"linger.ms": 1, "enable.idempotence": True, "socket.nagle.disable": True}
     producer = Producer({"bootstrap.servers": bench.kafka} | settings)
@@ -83,11 +97,11 @@ def _producing(bench, first_offset):
             producing.result()
 
 
-def _alerts(bench, daemon, sent):
+def _alerts(bench, daemon, sent, seconds):
     settings = {"bootstrap.servers": bench.kafka, "group.id": bench.name, "socket.nagle.disable": True}
     with closing(Consumer(settings)) as consumer, ThreadPoolExecutor() as threads:
         consumer.assign([TopicPartition(f"{bench.name}.alerts", 0, 0)])
-        saved, read = threads.submit(_outlast_a_save, daemon), {}
+        saved, read = threads.submit(_outlast_a_save, daemon, seconds), {}
 
         def poll():
             alert = (message := consumer.poll(0.1)) and json.loads(message.value())
@@ -106,10 +120,11 @@ def _alerts(bench, daemon, sent):
     return _row(work, delays, 20, f"alerts in {ended - started:.0f} s; {share:.0%} of a core")
 
 
-def _outlast_a_save(daemon):
+def _outlast_a_save(daemon, seconds):
+    """Wait so long, and until the daemon has saved. Gives the start, the end and its share of a core."""
     time.sleep(5)  # the broker's JIT compiler settles, and the clients connect
     started, since, share = time.perf_counter(), 1000 * time.time(), cpu_meter(daemon.process)
-    time.sleep(SECONDS)
+    time.sleep(seconds)
 
     def saved():
         time.sleep(1)

@@ -22,6 +22,12 @@ def _plain():
     return replace(_hosts(), name="the plain case")
 
 
+def plain(kafka, rounds):
+    for work, stream in ("one partition", PLAIN), ("four partitions", Stream(partitions=4)):
+        race = Race(kafka, rounds, streamd=_hosts(stream, 2_000_000), river=Peer(stream, RIVER, 300_000))
+        yield race.row(f"`gaussian`, diagonal (the plain case), on {work}", "streamd", ["river"], 6.5)
+
+
 def peers(kafka, rounds):
     race = Race(
         kafka,
@@ -33,8 +39,8 @@ def peers(kafka, rounds):
         ceiling=Peer(PLAIN, LOOP, 1_000_000, module="fetch_only", finds_spikes=False),
         getmany=replace(_hosts(), name="on aiokafka's `getmany`", kind=OnGetmany),
     )
-    yield race.row("Per-key Gaussian, diagonal (the plain case)", "diagonal", ["river", "quix"], 3)
-    yield race.row("Per-key Gaussian, full covariance", "full", ["river", "quix"], 3)
+    yield race.row("The plain case, against Quix Streams", "diagonal", ["quix"], 3)
+    yield race.row("`gaussian`, full covariance", "full", ["river", "quix"], 3)
     yield race.row("The plain case, against only fetching and decoding", "diagonal", ["ceiling"], 0.8)
     yield race.row("The plain case, against streamd on the stock consumer", "diagonal", ["getmany"], 1.25)
 
