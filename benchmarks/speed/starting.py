@@ -6,10 +6,13 @@ import sysconfig
 import time
 from unittest.mock import patch
 
+import psutil
+
 import streamd
 from benchmarks.speed.bench import Bench, cpu_meter
 from benchmarks.speed.streams import Stream
 from benchmarks.speed.table import Row, under
+from tests.services import wait_until
 
 IDLE_SECONDS = 20
 
@@ -29,6 +32,8 @@ def starting(kafka, rounds):
             assert daemon.stop() == 0
             seconds.append(_seconds(daemon.start))
         yield Row("A later start, to ready", seconds, "{:.1f} s", under(3))
+        started = 1000 * psutil.Process(daemon.process.pid).create_time()
+        wait_until(lambda: daemon.get("hosts")["saved_at"] > started, what="the save that follows a start")
         share = cpu_meter(daemon.process)
         time.sleep(IDLE_SECONDS)
         yield Row("Idle, as a share of a core", [share()], "{:.2%}", under(0.01))

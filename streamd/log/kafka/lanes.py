@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -24,8 +23,8 @@ LONG_WAIT = 3.0
 """Seconds that a broker holds a fetch with nothing to give. It answers as soon as a record arrives."""
 SHORT_WAIT = 0.1
 """For a fetch that leaves partitions out, since they cannot be fetched until it returns."""
-_PACE = 0.010
-"""The least seconds from one poll to the next. Each has a fixed cost, so a steady flow comes in batches this long."""
+_GATHERING = 0.011
+"""Seconds for which a broker gathers a steady flow. A batch has a fixed cost, which this trades against delay."""
 _LINGER = 0.005
 """Seconds that a lane waits for a reader that it has just answered to ask again."""
 
@@ -42,12 +41,14 @@ class Part(NamedTuple):
 Parts = dict[Partition, Part]
 
 
-async def fetch(brokers: Brokers, leader: Address, positions: Mapping[Partition, int], wait: float) -> Parts:
-    """Leaves out the partitions with nothing to tell."""
+async def fetch(
+    brokers: Brokers, leader: Address, positions: Mapping[Partition, int], wait: float, least_bytes: int = 1
+) -> Parts:
+    """Waits until there are `least_bytes`. Leaves out the partitions with nothing to tell."""
     partitions = list(positions)
     random.shuffle(partitions)  # A broker fills its response in this order, and none may always be last.
     topics = by_topic({partition: (positions[partition], PARTITION_BYTES) for partition in partitions})
-    request = FetchRequest(int(wait * 1000), 1, RESPONSE_BYTES, READ_COMMITTED, topics)
+    request = FetchRequest(int(wait * 1000), least_bytes, RESPONSE_BYTES, READ_COMMITTED, topics)
     response = await brokers.send(leader, request, wait)
     codes.check(getattr(response, "error_code", 0), f"read topic {partitions[0].topic}")
     return {
@@ -72,7 +73,8 @@ class Lane:
         self._wants: dict[Any, _Want] = {}
         self._all_here = asyncio.Event()
         self._polling: asyncio.Task[None] | None = None
-        self._rest_until = 0.0
+        self._flowing = False
+        """Whether the last poll found something. If not, the next record is sent at once."""
 
     async def poll(self, reader: Any, positions: Mapping[Partition, int], wait: float) -> Parts:
         """With `LONG_WAIT`, it returns only once there is something to tell."""
@@ -91,24 +93,24 @@ class Lane:
 
     async def _keep_polling(self) -> None:
         while self._wants:
-            await asyncio.sleep(self._rest_until - time.monotonic())
             if len(self._wants) < len(self.readers):
                 self._all_here.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LINGER):
                         await self._all_here.wait()
-            self._rest_until = time.monotonic() + _PACE
             await self._poll_once(dict(self._wants))
         self._polling = None
 
     async def _poll_once(self, wants: dict[Any, _Want]) -> None:
         positions = {partition: offset for want in wants.values() for partition, offset in want.positions.items()}
         wait = SHORT_WAIT if len(wants) < len(self.readers) else min(want.wait for want in wants.values())
+        until = (_GATHERING, PARTITION_BYTES) if self._flowing else (wait, 1)
         parts, failure = {}, None
         try:
-            parts = await fetch(self._brokers, self._leader, positions, wait)
+            parts = await fetch(self._brokers, self._leader, positions, *until)
         except Exception as error:
             failure = error
+        self._flowing = bool(parts)
         for reader, want in wants.items():
             mine = {partition: parts[partition] for partition in want.positions if partition in parts}
             if (failure or mine or want.wait < LONG_WAIT) and not want.answer.done():
