@@ -89,7 +89,7 @@ def total_bytes(arrays: Iterable[NDArray[Any]]) -> int:
 
 @uncounted
 def _level(new: Bytes, held: Bytes, noted: NDArray[np.uint32]) -> int:
-    """Copy the blocks that differ, and tell how many. The first are `noted` by number. Pages of zeros stay untouched."""
+    """Copy the blocks that differ, and tell how many. The first are `noted`. Pages of zeros stay untouched."""
     whole, words, changed = len(new) // _BLOCK, _BLOCK // 8, 0
     source, target = new[: whole * _BLOCK].view(np.uint64), held[: whole * _BLOCK].view(np.uint64)
     for block in range(whole):
