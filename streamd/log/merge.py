@@ -1,5 +1,6 @@
 """Merges partitions by timestamp, so that history is learned in about the order in which it happened."""
 
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -84,7 +85,7 @@ class Merger:
         for partition, one in mine.items():
             if partition in unfetched or one.taken + share < len(one.times):
                 limits.append(int(one.times[min(one.taken + share, len(one.times)) - 1]))
-        horizon = min(limits, default=np.iinfo(np.int64).max)
+        horizon = min(limits, default=sys.maxsize)
 
         parts, times, positions = [], [], {}
         for partition, one in mine.items():

@@ -35,7 +35,7 @@ class Columns(NamedTuple):
 
 def read_columns(batches: Sequence[bytes | memoryview], count: int) -> Columns:
     """Of whole batches that are not compressed. Raises ValueError unless they hold exactly `count` records."""
-    data = np.frombuffer(b"".join(batches), np.uint8)
+    data = np.frombuffer(batches[0] if len(batches) == 1 else b"".join(batches), np.uint8)
     if not 0 <= count <= len(data) // _LEAST_RECORD_BYTES:
         raise ValueError("a batch is too short for its records")
     values, keys = (
