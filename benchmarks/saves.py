@@ -29,7 +29,7 @@ FEATURES = [f"f{number}" for number in range(10)]
 HOSTS = {"kind": "anomaly", "key": "id", "features": FEATURES}
 CASES = {
     "gaussian": HOSTS | {"model": "gaussian", "covariance": "diagonal"},
-    "anomaly": HOSTS,
+    "auto": HOSTS,
     "recommender": {"kind": "recommender", "user": "id", "item": "item", "rating": "rating"},
 }
 
@@ -48,12 +48,13 @@ def events(random, ids):
 
 
 def grown(settings, random):
-    """A model of `SIZE`, and how many ids it knows, each from five events."""
+    """A model of `SIZE`, and how many ids it knows. A host has sent enough for its forecasters and its history."""
+    each = 200 if settings["kind"] == "anomaly" else 5
     harness, known = Harness(TypeAdapter(AnyPipelineSettings).validate_python(settings | {"topic": "in"})), 0
     harness.task.wants_results = False
     while harness.task.status()["model_bytes"] < SIZE:
-        harness.feed(events(random, np.tile(known + np.arange(1000), 5)))
-        known += 1000
+        harness.feed(events(random, np.tile(known + np.arange(4000 // each), each)))
+        known += 4000 // each
     return harness, known
 
 

@@ -11,8 +11,10 @@ import psutil
 
 from benchmarks.speed.bench import Bench, broker, cpu_meter, cpu_seconds, gaussian
 from benchmarks.speed.streams import Stream
-from benchmarks.speed.table import Row, print_table, under
+from benchmarks.speed.table import Row, Target, print_table, under
 from streamd.log.settings import KafkaSettings
+from streamd.pipelines.anomaly.settings import AnomalySettings
+from tests.harness import Harness
 from tests.services import wait_until
 
 MIB = 2**20
@@ -41,6 +43,23 @@ def million(kafka, _):
         assert daemon.get("hosts/keys/host-999999") == model
         _wait_for_save(daemon, events)
         yield Row("A million keys: peak memory of a restore and a save", [_peak(daemon)], "{:.0f} MiB", under(1024))
+
+
+def hosts(*_):
+    """More hosts report than can have forecasters and a history. Counts those that get both."""
+    stream = Stream(keys=6000)
+    readings = stream.records(np.arange(stream.keys), seed=0).values
+    for work, settings, target in ("", {}, Target(5000)), (", with `window`", {"window": "2h"}, None):
+        settings |= {"kind": "anomaly", "topic": "in", "key": "host", "features": stream.paths}
+        harness = Harness(AnomalySettings.model_validate(settings))
+        harness.task.wants_results = False
+        for _ in range(50):
+            harness.feed(readings)
+        status, histories = harness.query("status"), harness.query("ranking", q="", n=1)["total"]
+        forecast = status["parameters"]["forecast_keys"]
+        detail = f"{forecast:,} with forecasters, {histories:,} with a history; {status['model_bytes'] / MIB:.0f} MiB"
+        work = f"Hosts of 10 metrics that the default `memory` holds under `auto`{work}"
+        yield Row(work, [min(forecast, histories)], "{:,.0f}", target, detail)
 
 
 def hand_over(kafka, _):
@@ -163,7 +182,7 @@ def _peak(daemon):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[1]) / 1024
 
 
-CASES = {"million": million, "hand-over": hand_over, "standby": standby, "sharing": sharing, "idle": idle, "soak": soak}
+CASES = {case.__name__.replace("_", "-"): case for case in (hosts, million, hand_over, standby, sharing, idle, soak)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
