@@ -5,7 +5,7 @@ import time
 _BATCH_SECONDS = 0.015
 """Batches are sized to hold the event loop for about this long."""
 _HASTE_SECONDS, _HASTY_PARTS = 0.1, 16
-"""For this long after a query, a batch is cut into so many. A status page asks too seldom to slow learning by it."""
+"""For this long after a query, a batch is cut into so many."""
 _LEAST_PART = 256
 """Records. With fewer, most of the time would go to what every batch costs."""
 _FIRST_SIZE = 64

@@ -142,6 +142,8 @@ class PipelineSettings(Settings, ABC):
 
     model_class: ClassVar[str]
     """The `Model`, as `module:name`. It is made from these settings, a store to declare its state in, and the stage."""
+    entity_features: ClassVar[Literal["profile", "departures"]] = "profile"
+    """What the model is told of `entities`: a full profile of each, or only how an event departs from it."""
 
     kind: str
     """`anomaly`, `regression`, `classification`, `recommender` or `clustering`."""

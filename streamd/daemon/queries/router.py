@@ -130,7 +130,8 @@ class Router:
 
     async def answer(self, call: Call) -> Any:
         """Ask one task of this instance."""
-        self._context.queries.note()
+        if call.name != "status":  # whoever watches a backlog shrink must not slow it
+            self._context.queries.note()
         if copy := self._copy(call):
             if call.verb == "predict":
                 return await self._predict(copy, **call.arguments)

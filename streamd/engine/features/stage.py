@@ -32,9 +32,14 @@ class _Columns(Evaluation):
     """The terms of some events or windows, given those that are in their `numbers`."""
 
     def __init__(self, events: Events, given: list[Term], rows: Ints, stage: "Stage", learning: bool) -> None:
-        super().__init__(len(events), dict(zip(given, events.numbers.T, strict=False)))
+        super().__init__(len(events), {})
         self._events, self._given, self._rows = events, given, rows
         self._stage, self._learning = stage, learning
+
+    def numbers(self, term: Term) -> Floats:
+        if not self.known:  # most pipelines take their numbers as they come, and never ask
+            self.known.update(zip(self._given, self._events.numbers.T, strict=False))
+        return super().numbers(term)
 
     def rate(self, term: Term) -> Floats:
         counter = self.numbers(term.arguments[0])
@@ -59,7 +64,7 @@ class Stage:
         self.evicts_between_frames = False
         """Set by a model that holds on to events: a row then changes hands only at the first event of a frame."""
         own = [Column(f.label, label, f.label) for f, label in zip(plan.features, plan.state_labels, strict=True)]
-        described = Departures if isinstance(settings, WindowedSettings) else Entities
+        described = {"profile": Entities, "departures": Departures}[settings.entity_features]
         self._entities = described(store.scope("entities"), settings.wanted_entities(), own)
         self.columns = own + self._entities.columns
         self.features = store.labels("features", [column.label for column in self.columns])

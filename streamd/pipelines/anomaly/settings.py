@@ -132,6 +132,7 @@ class AnomalySettings(WindowedSettings):
         return tuple(path for path in self.group if path not in self.key and self.part(path) == path)
 
     model_class = "streamd.pipelines.anomaly.model:AnomalyModel"
+    entity_features = "departures"
 
     def inputs(self) -> dict[str, Input]:
         ids = (*filter(None, [self.label]), *self.group_fields, *self.entities)
