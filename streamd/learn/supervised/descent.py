@@ -45,7 +45,8 @@ class Tables(NamedTuple):
 
 
 class Options(NamedTuple):
-    cost: Loss
+    cost: int
+    """A `Loss`. As an enum, numba would take longer to type the call than to learn a hundred events."""
     rates: Floats
     """(lanes, 3): each lane's schedule."""
     token_rates: Floats
@@ -62,7 +63,7 @@ def sigmoid(logit: float) -> float:
 
 
 @inlined
-def _late_rate(updates: int, cost: Loss) -> float:
+def _late_rate(updates: int, cost: int) -> float:
     """The least rate of a weight that was added late: about that of a mean, so that it is quick and yet calm."""
     return (2.0 if cost == Loss.SQUARED else 8.0) / (updates + 50)
 

@@ -101,7 +101,7 @@ class Linear(Descent):
         dense = self._weights, self._gradients, self._lanes, self._events
         tables = Tables(*dense, self._token_weights, self._token_events, self._joined)
         rates = self._rates, self._token_rates
-        options = Options(self._cost, *rates, self.batch_size, self.l2, self.outputs, self._latecomers)
+        options = Options(int(self._cost), *rates, self.batch_size, self.l2, self.outputs, self._latecomers)
         descend(tables, options, self._scaled_terms(design).z, design.slots, targets, design.rows, outputs, effects)
         return outputs
 
