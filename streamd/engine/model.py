@@ -106,6 +106,14 @@ class Model(ABC):
     def status(self) -> Status:
         """Called about once a second, so it must be quick at any size."""
 
+    def foresee(self, name: str, frame: Frame) -> int:
+        """Take the first of another input's events ahead of their turn, if it can, and tell how many.
+
+        Each is then learned as if it had been given just before the first event of the main input that is later than
+        it. That spares a replay a call for each turn. They are not part of the state, so such an event must follow.
+        """
+        return 0
+
     def advance(self, step: Step) -> Iterable[Job[Any]]:
         """The watermark has moved to `step.now`, with no event."""
         return ()

@@ -91,6 +91,10 @@ class Task:
         self.counts.tombstones += batch.tombstones
         return step
 
+    def foresee(self, events: Events, name: str) -> int:
+        """As `Model.foresee`."""
+        return self.model.foresee(name, self.stage.beside(events, self.inputs[name].schema.numbers, NO_TIME))
+
     def tick(self, elapsed: int, wall: int = NO_TIME) -> Work:
         """Let `elapsed` milliseconds pass. Only for when nothing that was sent in them is unread."""
         self.clock.tick(elapsed, wall)

@@ -24,6 +24,8 @@ from streamd.offline.replay.until import before, describe_source
 from streamd.spelling import did_you_mean
 
 _NEVER = np.iinfo(np.int64).max
+_FORESEEN = 4096
+"""The most events that are handed over ahead at once. A model may take few of them, and the rest are copied again."""
 
 
 def replay_files(
@@ -117,6 +119,14 @@ class _Other:
             if self._done == len(self._times):
                 self._load()
 
+    def foresee_before(self, time: int) -> None:
+        """Hand over the events up to this time now, as far as the model takes them."""
+        if self._batch and self._done and self.next_time < time:  # a batch's first part also carries its rejects
+            stop = min(int(self._times.searchsorted(time)), self._done + _FORESEEN)
+            self._done += self._replay.task.foresee(part_of(self._batch, self._done, stop).events, self._name)
+            if self._done == len(self._times):
+                self._load()
+
     def _load(self) -> None:
         while (batch := next(self._batches, None)) and not len(batch.events):
             self._replay.learn(batch, self._name)
@@ -132,6 +142,7 @@ def _learn_in_turn(replay: Replay, batch: Batch, others: list[_Other]) -> None:
     while start < len(times):
         for other in others:
             other.learn_before(max(int(times[start]), 1))
+            other.foresee_before(int(times[-1]))
         stop = max(start + 1, int(times.searchsorted(min(other.next_time for other in others), "right")))
         replay.learn(part_of(batch, start, stop))
         start = stop

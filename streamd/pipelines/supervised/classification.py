@@ -86,6 +86,11 @@ class Classification(Supervised):
             self._set_labels([*self.labels, value])
         return float(self._numbers[_text(value)])
 
+    def _known_targets(self, frame: Frame, path: str) -> Floats:
+        texts, targets = frame.events.texts[path], np.empty(len(frame))
+        _number(self._hashes, hashes(texts), present(texts), targets)
+        return targets
+
     def _targets(self, frame: Frame, path: str) -> tuple[Floats, Flags | None]:
         events = frame.events
         texts, targets = events.texts[path], np.empty(len(events))

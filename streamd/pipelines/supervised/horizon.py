@@ -1,8 +1,8 @@
 """How long labels really take. Once nearly all have come, waiting longer only keeps the model behind."""
 
-import numpy as np
+import math
 
-from streamd.compiled import Floats, Ints, compiled
+from streamd.compiled import Floats, uncounted
 from streamd.state import Store
 
 STEPS = 8
@@ -16,27 +16,34 @@ MEMORY = 4096
 """The counts are halved when they reach this."""
 
 
-class Horizon:
-    def __init__(self, store: Store) -> None:
-        self._delays = store.array("delays", 64 * STEPS)
-
-    def note(self, delays: Ints) -> None:
-        """In milliseconds."""
-        _count(self._delays, np.ceil(STEPS * np.log2(np.maximum(delays, 1))).astype(np.int64))
-
-    def within(self, wait: int) -> int:
-        counts = self._delays.cumsum()
-        if counts[-1] < LEAST_LABELS:
-            return wait
-        return int(min(MARGIN * 2 ** (counts.searchsorted(NEARLY_ALL * counts[-1]) / STEPS), wait))
+def declare_delays(store: Store) -> Floats:
+    """A histogram of the recent labels' delays."""
+    return store.array("delays", 64 * STEPS)
 
 
-@compiled
-def _count(counts: Floats, bins: Ints) -> None:
-    total = counts.sum()
-    for at in bins:
-        counts[at] += 1
-        total += 1
-        if total >= MEMORY:
-            counts[:] = counts // 2
-            total = counts.sum()
+@uncounted
+def note_delay(delays: Floats, milliseconds: int) -> None:
+    delays[math.ceil(STEPS * math.log2(max(milliseconds, 1)))] += 1
+    if _total(delays) >= MEMORY:
+        for step in range(len(delays)):
+            delays[step] //= 2
+
+
+@uncounted
+def horizon(delays: Floats, wait: int) -> int:
+    """By when nearly all labels have come, or `wait` if that is sooner or not yet known."""
+    total, step, within = _total(delays), 0, delays[0]
+    if total < LEAST_LABELS:
+        return wait
+    while within < NEARLY_ALL * total:
+        step += 1
+        within += delays[step]
+    return int(min(MARGIN * 2 ** (step / STEPS), wait))
+
+
+@uncounted
+def _total(delays: Floats) -> int:
+    total = 0
+    for count in delays:
+        total += int(count)
+    return total

@@ -13,13 +13,15 @@ import numpy as np
 from streamd.compiled import Array, Flags, Floats, Ints
 from streamd.learn.supervised.learner import Examples
 from streamd.pipelines.supervised import join_kernels as kernels
-from streamd.pipelines.supervised.horizon import Horizon
-from streamd.pipelines.supervised.join_kernels import Due, Incoming, Rules, Tables, is_sampled
+from streamd.pipelines.supervised.horizon import declare_delays
+from streamd.pipelines.supervised.join_kernels import is_sampled
+from streamd.pipelines.supervised.join_types import LABELS, TOTALS, Due, Incoming, Labels, Passage, Rules, Tables
 from streamd.pipelines.supervised.queues import Queue, is_untidy
 from streamd.state import Field, Rows, State, Store
 
 FULL = 7 / 8
 """A queue is made to fit in this share of its room, so that it is not tidied at every event."""
+NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
 _NEVER = np.iinfo(np.int64).max
 _COUNTS = ("matched_labels", "unmatched_labels", "expired_events", "unsampled_events")
 
@@ -34,20 +36,6 @@ class Contents(NamedTuple):
     """The fields of what was served."""
 
 
-class Passage(NamedTuple):
-    """What became of the first events of a batch."""
-
-    places: Ints
-    """Where each waits, or -1."""
-    labels: Floats
-    """Each one's target, if it had one or its label came first."""
-    deferred: Ints
-    """Where its label waits to count among the entities' outcomes, or -1."""
-    sampling: Flags
-    """Whether each found the join keeping only a sample."""
-    due: Due
-
-
 class Arrivals(NamedTuple):
     """Labels that were read before their events, and whose time has come. They are in the order of that time."""
 
@@ -60,7 +48,7 @@ class Join:
     def __init__(self, store: Store, keys: Rows, contents: Contents, wait: int, learns_early: bool) -> None:
         self._wait, self.otherwise = wait, math.nan
         """The target of an event that gets no label. With one, labelled events wait too, or they would run ahead."""
-        self._horizon, self._learns_early = Horizon(store), learns_early
+        self._delays, self._learns_early = declare_delays(store), learns_early
         fields = {"since": np.int64, "row": Field(np.int32, refers=keys), "life": np.int32}
         self._waiting = queue = Queue(store.scope("waiting"), 1.75, labelled=np.bool_, taught=np.bool_, **fields)
         self._early = Queue(store.scope("early"), 0.25, time=np.int64, due=np.int64)
@@ -79,7 +67,7 @@ class Join:
         self._next_due = 0
         """No deferred label is due sooner."""
         self._served = queue.carry(store.table("served", queue.rows, **contents.served))
-        self._totals = store.table("totals", 1, **dict.fromkeys((*kernels.TOTALS, *_COUNTS), np.int64))
+        self._totals = store.table("totals", 1, **dict.fromkeys((*TOTALS, *_COUNTS), np.int64))
         self._lives = store.array("lives", keys, dtype=np.int32)
         """Tells apart the keys that have had a row: an event is not learned by the key that took its key's place."""
         self._untaught = np.zeros(1, np.int64)
@@ -87,20 +75,26 @@ class Join:
         self._lost = np.empty(0, np.uint64)
         store.on_restore(self._resume)
 
-    def admit(self, incoming: Incoming) -> Passage:
-        """Let the first events wait, at least one, unless they have a target. Call `hold` with them before any more."""
+    def admit(self, incoming: Incoming, labels: Labels = NO_LABELS) -> tuple[Passage, int]:
+        """Let the first events wait, at least one, unless they have a target. Call `hold` with them before any more.
+
+        No label may come before the first event. Also gives how many labels were taken.
+        """
         if is_untidy(self._waiting.index):
             self._tidy(int(incoming.clock[0]))
-        size, rules = len(incoming.ids), self._rules
-        room = size + kernels.ending(self._tables, int(incoming.clock[-1]) - rules.horizon)
-        places, deferred = np.empty((2, size), np.int64)
-        passage = Passage(places, incoming.targets.copy(), deferred, np.empty(size, np.bool_), _room_for(room))
-        count, due = kernels.admit(self._tables, rules, incoming, *passage)
+        tables, rules, done = self._tables, self._rules, np.zeros(4, np.int64)
+        # Labels can bring the horizon nearer.
+        longest = 0 if len(labels.ids) and rules.learns_early else kernels.patience(tables, rules)
+        passage = _room_for(len(incoming.ids), len(labels.ids), kernels.ending(tables, incoming.clock[-1] - longest))
+        kernels.admit(tables, rules, incoming, labels, passage, done)
         self._waiting.grown()
-        return Passage._make([*(part[:count] for part in passage[:-1]), Due._make(part[:due] for part in passage.due)])
+        self._early.grown()
+        return _filled(passage, done), int(done[LABELS])
 
-    def defer(self, deferred: Ints, entities: Ints) -> None:
-        """Note the entities of the events that `admit` has just taken."""
+    def note_entities(self, passage: Passage, entities: Ints) -> None:
+        """Of the events that `admit` has just taken."""
+        places, deferred = passage.places, passage.deferred
+        self.entities[places[places >= 0]] = entities[places >= 0]
         if len(kept := np.flatnonzero(deferred >= 0)):
             self._owed[deferred[kept]] = entities[kept]
             self._next_due = min(self._next_due, int(self._early.entries["due"][deferred[kept]].min()))
@@ -118,32 +112,25 @@ class Join:
         self._early.finish(self._early.tail + places)
         return arrivals
 
-    def hold(self, places: Ints, examples: Examples, entities: Ints) -> None:
+    def hold(self, places: Ints, examples: Examples) -> None:
         at = places[kept := np.flatnonzero(places >= 0)]
         self._numbers[at], self._tokens[at] = examples.numbers[kept], examples.tokens[kept]
-        self.entities[at] = entities[kept]
 
     def advance(self, now: int) -> Passage:
         none = np.zeros(1, np.int64)
-        return self.admit(Incoming(none, none, np.zeros(1, np.bool_), np.zeros(1), np.full(1, now), none))
+        return self.admit(Incoming(none, none, np.zeros(1, np.bool_), np.zeros(1), np.full(1, now), none))[0]
 
-    def label(self, ids: Ints, targets: Floats, times: Ints, now: int) -> tuple[Due, Due]:
-        """The events to learn now, and those that have just had their first label."""
-        due, matched, counts = _room_for(len(ids)), _room_for(len(ids)), np.zeros(3, np.int64)
-        while (start := int(counts[0])) < len(ids):
-            if is_untidy(self._early.index):
-                live = ~self._early.held["done"]
-                excess = max(int(live.sum()) - int(FULL * self._early.rows.capacity), 0)
-                kept = live & (live.cumsum() > excess)
-                self._totals["unmatched_labels"] += np.count_nonzero(live & ~kept & (self._early.held["due"] == 0))
-                self._early.keep(kept)
-            counts[:] = kernels.label(
-                self._tables, self._rules, ids, targets, times, start, due, counts[1], matched, counts[2]
-            )
+    def label(self, labels: Labels, now: int) -> Passage:
+        """Take labels that come before any further event."""
+        passage, done = _room_for(0, len(labels.ids), 0), np.zeros(4, np.int64)
+        while not kernels.label(self._tables, self._rules, labels, now, passage, done):
             self._early.grown()
-        matched = Due._make(part[: counts[2]] for part in matched)
-        self._horizon.note(now - np.maximum(self._waiting.entries["since"][matched.places], self._total("first_time")))
-        return Due._make(part[: counts[1]] for part in due), matched
+            live = ~self._early.held["done"]
+            kept = live & (live.cumsum() > live.sum() - int(FULL * self._early.rows.capacity))
+            self._totals["unmatched_labels"] += np.count_nonzero(live & ~kept & (self._early.held["due"] == 0))
+            self._early.keep(kept)
+        self._early.grown()
+        return _filled(passage, done)
 
     def examples(self, due: Due) -> Examples:
         rows = self._waiting.entries["row"][due.places].astype(np.int64)
@@ -167,14 +154,14 @@ class Join:
             "waiting_events": waiting,
             "waiting_labels": self._early.rows.used - self._early.tail,
             "join_sample_ratio": 0.5 ** self._total("halvings"),
-            "label_wait_seconds": self._rules.horizon / 1000,
+            "label_wait_seconds": kernels.patience(self._tables, self._rules) / 1000,
         }
 
     def counts(self) -> dict[str, int]:
         return {name: self._total(name) for name in _COUNTS}
 
     def rehearse(self) -> None:
-        self.label(np.ones(1, np.int64), np.zeros(1), np.ones(1, np.int64), 1)
+        self.label(NO_LABELS, 1)
         self._tidy(1)
 
     def merge(self, shards: Sequence[Self]) -> None:
@@ -184,13 +171,12 @@ class Join:
 
     @property
     def _tables(self) -> Tables:
-        return Tables(self._waiting.index, self._early.index, self._totals, self._lives, self._untaught)
+        return Tables(self._waiting.index, self._early.index, self._totals, self._lives, self._untaught, self._delays)
 
     @property
     def _rules(self) -> Rules:
         early = self._learns_early and not math.isnan(self.otherwise)
-        horizon = self._horizon.within(self._wait) if early else self._wait
-        return Rules(self._wait, horizon, self.otherwise, self.entities.shape[1] > 0)
+        return Rules(self._wait, early, self.otherwise, self.entities.shape[1] > 0)
 
     def _total(self, name: str) -> int:
         return int(self._totals[name][0])
@@ -228,5 +214,21 @@ class Join:
             self._untaught[0] = np.append(held["done"] | held["taught"], False).argmin()
 
 
-def _room_for(count: int) -> Due:
-    return Due(np.empty(count, np.int64), np.empty(count), np.empty(count, np.int64))
+def _room_for(events: int, labels: int, ending: int) -> Passage:
+    """`ending` is how many of the events that wait already can fall due by time."""
+
+    def due(count: int) -> Due:
+        places, before, told = np.empty((3, count), np.int64)
+        return Due(places, np.empty(count), before, told)
+
+    places, deferred = np.empty((2, events), np.int64)
+    targets, sampling = np.empty(events), np.empty(events, np.bool_)
+    return Passage(places, targets, deferred, sampling, due(events + labels + ending), due(labels))
+
+
+def _filled(passage: Passage, done: Ints) -> Passage:
+    events, _, due, matched = done.tolist()
+    dues = (
+        Due._make(part[:count] for part in each) for each, count in ((passage.due, due), (passage.matched, matched))
+    )
+    return Passage._make([*(part[:events] for part in passage[:-2]), *dues])

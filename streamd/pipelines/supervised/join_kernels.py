@@ -1,50 +1,31 @@
 """The join, event by event and label by label."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from streamd.compiled import Array, Flags, Floats, Ints, compiled, uncounted
+from streamd.compiled import Array, Ints, compiled, uncounted
 from streamd.events.batch import NO_TIME
+from streamd.pipelines.supervised.horizon import horizon, note_delay
+from streamd.pipelines.supervised.join_types import (
+    DUE,
+    EVENTS,
+    LABELS,
+    MATCHED,
+    NO_LABEL,
+    Due,
+    Incoming,
+    Labels,
+    Passage,
+    Rules,
+    Tables,
+)
 from streamd.pipelines.supervised.queues import Index, append, find, is_untidy, trim
 
-TOTALS = ("halvings", "halved_at", "first_time", "lives")
 
-
-class Tables(NamedTuple):
-    waiting: Index
-    early: Index
-    totals: Array
-    lives: Array
-    untaught: Ints
-
-
-class Rules(NamedTuple):
-    wait: int
-    horizon: int
-    """After this long, an event is learned by its label or as `otherwise`. A label may still follow, until `wait`."""
-    otherwise: float
-    defers: bool
-    """Whether a label that came before its event stays in its queue until it is due among the entities' outcomes."""
-
-
-class Incoming(NamedTuple):
-    ids: Ints
-    """0 for an event that has none."""
-    rows: Ints
-    fresh: Flags
-    targets: Floats
-    clock: Ints
-    times: Ints
-    """The events' own."""
-
-
-class Due(NamedTuple):
-    """Waiting events, with their targets."""
-
-    places: Ints
-    targets: Floats
-    before: Ints
-    """The event of the batch before which each is learned."""
+@uncounted
+def patience(tables: Tables, rules: Rules) -> int:
+    """After how long an event is learned without its label."""
+    return horizon(tables.delays, rules.wait) if rules.learns_early else rules.wait
 
 
 @compiled
@@ -69,14 +50,14 @@ def _is_own(entry: Any, lives: Array) -> bool:
 
 
 @uncounted
-def _add(due: Due, count: int, place: int, target: float, before: int) -> int:
-    due.places[count], due.targets[count], due.before[count] = place, target, before
-    return count + 1
+def _add(due: Due, done: Ints, which: int, place: int, target: float, told: int) -> None:
+    at, done[which] = done[which], done[which] + 1
+    due.places[at], due.targets[at], due.before[at], due.told[at] = place, target, done[EVENTS], told
 
 
 @uncounted
-def _pass_time(tables: Tables, rules: Rules, now: int, due: Due, count: int, event: int) -> int:
-    """Teach the events that have reached the horizon, and end the waits that are over."""
+def _pass_time(tables: Tables, rules: Rules, now: int, longest: int, due: Due, done: Ints) -> None:
+    """Teach the events that have waited `longest`, and end the waits that are over."""
     entries, ends, totals = tables.waiting.entries, tables.waiting.ends[0], tables.totals[0]
     if totals["first_time"] == NO_TIME:  # events that came before there was a watermark wait from the first one
         totals["first_time"] = now
@@ -85,11 +66,11 @@ def _pass_time(tables: Tables, rules: Rules, now: int, due: Due, count: int, eve
         while place < ends["head"]:
             entry = entries[place]
             if not entry["done"]:
-                if max(entry["since"], totals["first_time"]) + rules.horizon > now:
+                if max(entry["since"], totals["first_time"]) + longest > now:
                     break
                 entry["taught"] = True
                 if _is_own(entry, tables.lives):
-                    count = _add(due, count, place, entry["target"], event)
+                    _add(due, done, DUE, place, entry["target"], NO_LABEL)
             place += 1
         tables.untaught[0] = place
     while ends["tail"] < ends["head"]:
@@ -103,7 +84,6 @@ def _pass_time(tables: Tables, rules: Rules, now: int, due: Due, count: int, eve
     roomy = ends["head"] - max(ends["tail"], tables.untaught[0]) < len(entries) // 3
     if totals["halvings"] and now - totals["halved_at"] >= rules.wait and roomy:
         totals["halvings"], totals["halved_at"] = totals["halvings"] - 1, now
-    return count
 
 
 @uncounted
@@ -130,79 +110,75 @@ def _unclaimed(early: Index, hashed: int) -> int:
 
 
 @uncounted
-def admit(
-    tables: Tables,
-    rules: Rules,
-    incoming: Incoming,
-    places: Ints,
-    labels: Floats,
-    deferred: Ints,
-    sampling: Flags,
-    due: Due,
-) -> tuple[int, int]:
-    """Stops at an event that finds the queue untidy. Gives how many events it took, and how many are due."""
-    waiting, early, totals, count = tables.waiting, tables.early, tables.totals[0], 0
-    for i in range(len(places)):
-        if is_untidy(waiting):
-            return i, count
-        hashed, row, places[i], deferred[i] = incoming.ids[i], incoming.rows[i], -1, -1
-        count = _pass_time(tables, rules, incoming.clock[i], due, count, i)
-        sampling[i] = totals["halvings"] > 0
-        if incoming.fresh[i]:
-            totals["lives"] += 1
-            tables.lives[row] = totals["lives"] & 0x7FFFFFFF
-        if not hashed or not math.isnan(labels[i]) or find(waiting, hashed) >= 0:
-            continue
-
-        place = _unclaimed(early, hashed)
-        labelled = place >= 0
-        if labelled:
-            labels[i] = early.entries[place]["target"]
-            deferred[i] = _take_label(early, place, rules, incoming.clock[i], incoming.times[i])
-            totals["matched_labels"] += 1
-            if math.isnan(rules.otherwise):
-                continue
-        if is_sampled(hashed, totals["halvings"]):
-            places[i] = append(waiting, hashed, labels[i] if labelled else rules.otherwise)
-            entry = waiting.entries[places[i]]
-            entry["since"], entry["row"], entry["life"] = incoming.clock[i], row, tables.lives[row]
-            entry["labelled"], entry["taught"] = labelled, False
-        else:
-            totals["unsampled_events"] += 1
-    return len(places), count
+def admit(tables: Tables, rules: Rules, incoming: Incoming, labels: Labels, passage: Passage, done: Ints) -> None:
+    """Takes events, and the labels between them. Stops at one that finds its queue untidy."""
+    longest = patience(tables, rules)
+    for i in range(len(incoming.ids)):
+        if i and done[LABELS] < len(labels.ids) and labels.before[done[LABELS]] <= i:
+            if not label(tables, rules, labels, incoming.clock[i - 1], passage, done):
+                return
+            longest = patience(tables, rules)
+        if is_untidy(tables.waiting):
+            return
+        _pass_time(tables, rules, incoming.clock[i], longest, passage.due, done)
+        _admit(tables, rules, incoming, i, passage)
+        done[EVENTS] += 1
 
 
 @uncounted
-def label(
-    tables: Tables,
-    rules: Rules,
-    ids: Ints,
-    targets: Floats,
-    times: Ints,
-    start: int,
-    due: Due,
-    dues: int,
-    matched: Due,
-    matches: int,
-) -> tuple[int, int, int]:
-    """Stops at a label that finds its queue untidy. Gives its place, and how far `due` and `matched` are filled."""
+def _admit(tables: Tables, rules: Rules, incoming: Incoming, i: int, passage: Passage) -> None:
     waiting, early, totals = tables.waiting, tables.early, tables.totals[0]
-    for i in range(start, len(ids)):
+    hashed, row, target = incoming.ids[i], incoming.rows[i], incoming.targets[i]
+    passage.places[i], passage.targets[i], passage.deferred[i] = -1, target, -1
+    passage.sampling[i] = totals["halvings"] > 0
+    if incoming.fresh[i]:
+        totals["lives"] += 1
+        tables.lives[row] = totals["lives"] & 0x7FFFFFFF
+    if not hashed or not math.isnan(target) or find(waiting, hashed) >= 0:
+        return
+
+    place = _unclaimed(early, hashed)
+    labelled = place >= 0
+    if labelled:
+        passage.targets[i] = early.entries[place]["target"]
+        passage.deferred[i] = _take_label(early, place, rules, incoming.clock[i], incoming.times[i])
+        totals["matched_labels"] += 1
+        if math.isnan(rules.otherwise):
+            return
+    if is_sampled(hashed, totals["halvings"]):
+        passage.places[i] = append(waiting, hashed, passage.targets[i] if labelled else rules.otherwise)
+        entry = waiting.entries[passage.places[i]]
+        entry["since"], entry["row"], entry["life"] = incoming.clock[i], row, tables.lives[row]
+        entry["labelled"], entry["taught"] = labelled, False
+    else:
+        totals["unsampled_events"] += 1
+
+
+@uncounted
+def label(tables: Tables, rules: Rules, labels: Labels, now: int, passage: Passage, done: Ints) -> bool:
+    """Takes the labels that come before the next event. False if one of them finds its queue untidy."""
+    waiting, early, totals = tables.waiting, tables.early, tables.totals[0]
+    for i in range(done[LABELS], len(labels.ids)):
+        if labels.before[i] > done[EVENTS]:
+            break
         if is_untidy(early):
-            return i, dues, matches
-        place = find(waiting, ids[i])
+            return False
+        hashed, target = labels.ids[i], labels.targets[i]
+        place = find(waiting, hashed)
         if place >= 0:
             entry = waiting.entries[place]
-            overturns = entry["taught"] and not entry["labelled"] and targets[i] != entry["target"]
+            overturns = entry["taught"] and not entry["labelled"] and target != entry["target"]
             if not entry["labelled"]:
                 totals["matched_labels"] += 1
-                matches = _add(matched, matches, place, targets[i], 0)
-            entry["labelled"], entry["target"], entry["done"] = True, targets[i], math.isnan(rules.otherwise)
+                note_delay(tables.delays, now - max(entry["since"], totals["first_time"]))
+                _add(passage.matched, done, MATCHED, place, target, now)
+            entry["labelled"], entry["target"], entry["done"] = True, target, math.isnan(rules.otherwise)
             if (entry["done"] or overturns) and _is_own(entry, tables.lives):
-                dues = _add(due, dues, place, targets[i], 0)
+                _add(passage.due, done, DUE, place, target, now)
             trim(waiting)
-        elif is_sampled(ids[i], totals["halvings"]):
-            place = _unclaimed(early, ids[i])
-            kept = early.entries[place if place >= 0 else append(early, ids[i], targets[i])]
-            kept["target"], kept["time"], kept["due"] = targets[i], times[i], 0
-    return len(ids), dues, matches
+        elif is_sampled(hashed, totals["halvings"]):
+            place = _unclaimed(early, hashed)
+            kept = early.entries[place if place >= 0 else append(early, hashed, target)]
+            kept["target"], kept["time"], kept["due"] = target, labels.times[i], 0
+        done[LABELS] += 1
+    return True

@@ -10,11 +10,11 @@ from streamd.compiled import Array, Flags, Floats, Ints
 from streamd.engine.features.frame import Frame
 from streamd.engine.incidents.lifecycle import Cause
 from streamd.engine.step import Job, Step
-from streamd.events.batch import Events
+from streamd.events.batch import NO_TIME, Events
 from streamd.learn.supervised.learner import Examples
-from streamd.pipelines.supervised.join import Join
-from streamd.pipelines.supervised.join_kernels import Due, Incoming
-from streamd.pipelines.supervised.outcomes import Labels, Outcomes
+from streamd.pipelines.supervised.join import NO_LABELS, Join
+from streamd.pipelines.supervised.join_types import NO_LABEL, Due, Incoming, Labels, Passage
+from streamd.pipelines.supervised.outcomes import Outcomes, Reports
 from streamd.pipelines.supervised.settings import LateLabels
 from streamd.pipelines.supervised.tokens import joint_ids
 
@@ -39,55 +39,88 @@ class Pupil(Protocol):
 class Late:
     def __init__(self, settings: LateLabels, join: Join, pupil: Pupil) -> None:
         self._match, self.join, self._pupil = settings.match, join, pupil
+        self._foreseen = NO_LABELS
+        """Labels that were handed over ahead of the events that they come after."""
+        self._now = NO_TIME
+        """The steady clock at the last event."""
 
-    def learn_events(self, frame: Frame, targets: Floats, step: Step) -> Served:
-        join, ids = self.join, joint_ids(frame.events, tuple(self._match))
-        incoming = Incoming(ids, frame.rows, frame.fresh, targets, step.steady(frame.clock), frame.events.time)
-        parts, start = [], 0
-        while start < len(frame):
-            places, labels, deferred, sampling, due = join.admit(Incoming._make(column[start:] for column in incoming))
-            span = slice(start, start := start + len(places))
-            part = frame if len(places) == len(frame) else frame.take(np.arange(span.start, span.stop))
-            entities, outcomes = self._pupil.outcomes.ids(part.events), None
-            if self._pupil.outcomes.fields:
-                join.defer(deferred, entities)
-                outcomes = self._outcomes(part, entities, np.where(deferred < 0, labels, np.nan), step)
-            # With `otherwise`, an event whose label came first waits with the rest.
-            examples = self._pupil.examples(part, outcomes, labels if math.isnan(join.otherwise) else targets[span])
-            join.hold(places, examples, entities)
-            parts.append((yield from self._teach_among(due, places, examples, part.events, step)))
-            _report_sampling(sampling, step, causes_in(part.events))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    def foresee(self, labels: Events, targets: Floats) -> None:
+        """As `Model.foresee`."""
+        known = np.flatnonzero(~np.isnan(targets))
+        ids, zeros = joint_ids(labels, tuple(self._match.values()))[known], np.zeros(len(known), np.int64)
+        more = Labels(ids, targets[known], labels.time[known], zeros)
+        self._foreseen = Labels._make(map(np.concatenate, zip(self._foreseen, more, strict=True)))
 
     def learn_labels(self, labels: Events, targets: Floats, step: Step) -> Iterator[Job[Any]]:
-        ids, known = joint_ids(labels, tuple(self._match.values())), ~np.isnan(targets)
-        due, matched = self.join.label(ids[known], targets[known], labels.time[known], step.steady(step.now))
-        outcomes = self._pupil.as_outcomes(matched.targets)
-        self._pupil.outcomes.add_labels(self.join.entities[matched.places], np.full(len(outcomes), step.now), outcomes)
-        yield from self._teach(due, step)
+        self.foresee(labels, targets)
+        labels_due, self._foreseen = self._foreseen, NO_LABELS
+        yield from self._learn_labels(labels_due, step.steady(step.now), step)
+
+    def learn_events(self, frame: Frame, targets: Floats, step: Step) -> Served:
+        ids, clock = joint_ids(frame.events, tuple(self._match)), step.steady(frame.clock)
+        incoming, parts, start = Incoming(ids, frame.rows, frame.fresh, targets, clock, frame.events.time), [], 0
+        while start < len(frame):
+            first, among = self._foreseen_among(frame.events.time[start:])
+            yield from self._learn_labels(first, self._now, step)
+            passage, taken = self.join.admit(Incoming._make(column[start:] for column in incoming), among)
+            self._foreseen = _part(self._foreseen, slice(len(first.ids) + taken, None))
+            span = slice(start, start := start + len(passage.places))
+            self._now = int(clock[start - 1])
+            part = frame if len(passage.places) == len(frame) else frame.take(np.arange(span.start, span.stop))
+            # With `otherwise`, an event whose label came first waits with the rest.
+            learned = passage.targets if math.isnan(self.join.otherwise) else targets[span]
+            examples = self._pupil.examples(part, self._outcomes(part, passage, step), learned)
+            self.join.hold(passage.places, examples)
+            parts.append((yield from self._teach_among(passage.due, passage.places, examples, part.events, step)))
+            _report_sampling(passage.sampling, step, causes_in(part.events))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def advance(self, step: Step) -> Iterator[Job[Any]]:
-        if late := self._arrivals(step.now, step):
-            self._pupil.outcomes.add_labels(*late)
+        for reports in self._arrivals(np.full(1, step.now), step):
+            self._pupil.outcomes.add_reports(reports)
         passage = self.join.advance(step.steady(step.now))
         yield from self._teach(passage.due, step)
         _report_sampling(passage.sampling, step, lambda _: Cause(None, step.now))
 
-    def _outcomes(self, frame: Frame, entities: Ints, targets: Floats, step: Step) -> Floats:
-        """The features that tell how the entities' earlier events turned out. `targets` count from here on."""
-        late, outcomes = self._arrivals(int(frame.clock[-1]), step), self._pupil.as_outcomes(targets)
-        return self._pupil.outcomes.add_events(entities, frame.events.time, frame.clock, outcomes, late)
+    def _foreseen_among(self, times: Ints) -> tuple[Labels, Labels]:
+        """The labels that come before the first of these events, and those that come between them."""
+        if not len(self._foreseen.ids):
+            return NO_LABELS, NO_LABELS
+        before = np.maximum.accumulate(times).searchsorted(np.maximum.accumulate(self._foreseen.times), "right")
+        labels, (first, stop) = self._foreseen._replace(before=before), before.searchsorted([1, len(times)])
+        return _part(labels, slice(first)), _part(labels, slice(first, stop))
 
-    def _arrivals(self, now: int, step: Step) -> Labels | None:
-        if not (due := self.join.arrivals(step.steady(now))):
+    def _learn_labels(self, labels: Labels, now: int, step: Step) -> Iterator[Job[Any]]:
+        if len(labels.ids):
+            passage = self.join.label(labels, now)
+            if self._pupil.outcomes.fields:
+                self._pupil.outcomes.add_reports(self._matches(passage.matched, step))
+            yield from self._teach(passage.due, step)
+
+    def _outcomes(self, frame: Frame, passage: Passage, step: Step) -> Floats | None:
+        """The features that tell how the entities' earlier events turned out."""
+        if not (outcomes := self._pupil.outcomes).fields:
             return None
-        return Labels(due.entities, due.times - step.shift, self._pupil.as_outcomes(due.targets))
+        self.join.note_entities(passage, entities := outcomes.ids(frame.events))
+        own = self._pupil.as_outcomes(np.where(passage.deferred < 0, passage.targets, np.nan))
+        late = self._matches(passage.matched, step), *self._arrivals(frame.clock, step)
+        return outcomes.add_events(entities, frame.events.time, frame.clock, own, *late)
+
+    def _matches(self, matched: Due, step: Step) -> Reports:
+        outcomes = self._pupil.as_outcomes(matched.targets)
+        return Reports(self.join.entities[matched.places], matched.told - step.shift, outcomes, matched.before)
+
+    def _arrivals(self, clock: Ints, step: Step) -> Iterator[Reports]:
+        """Each counts from the first event at which the clock has reached its time."""
+        if due := self.join.arrivals(step.steady(int(clock[-1]))):
+            times = due.times - step.shift
+            yield Reports(due.entities, times, self._pupil.as_outcomes(due.targets), clock.searchsorted(times))
 
     def _teach(self, due: Due, step: Step) -> Iterator[Job[Any]]:
         if len(due.places):
             recall = self._recall(due.places, np.zeros(len(due.places), np.bool_))
-            examples = self.join.examples(due)
-            served = yield from self._pupil.teach(examples, step, lambda _: Cause(None, step.now), recall)
+            examples, causes = self.join.examples(due), _by_label(due.told, step, lambda _: Cause(None, step.now))
+            served = yield from self._pupil.teach(examples, step, causes, recall)
             self._pupil.show(examples, served, self.join.since(due) - step.shift)
 
     def _teach_among(self, due: Due, places: Ints, examples: Examples, events: Events, step: Step) -> Served:
@@ -95,9 +128,10 @@ class Late:
         turns = np.concatenate([due.before, np.arange(len(events))])
         order = turns.argsort(kind="stable")
         both = Examples._make(map(np.concatenate, zip(self.join.examples(due), examples, strict=True))).take(order)
-        new = order >= len(due.places)
+        new, told = order >= len(due.places), np.concatenate([due.told, np.full(len(events), NO_LABEL)])[order]
         recall = self._recall(np.concatenate([due.places, places])[order], new)
-        served = yield from self._pupil.teach(both, step, lambda at: causes_in(events)(turns[order[at]]), recall)
+        causes = _by_label(told, step, lambda at: causes_in(events)(turns[order[at]]))
+        served = yield from self._pupil.teach(both, step, causes, recall)
         self._pupil.show(both, served, np.concatenate([self.join.since(due) - step.shift, events.time])[order])
         return served.compress(new)
 
@@ -108,6 +142,15 @@ class Late:
 def causes_in(events: Events) -> Causes:
     """An incident is the whole pipeline's, whichever key's event showed it."""
     return lambda row: Cause.of(events, row)._replace(key=None, kept={})
+
+
+def _by_label(told: Ints, step: Step, others: Causes) -> Causes:
+    """What a label has taught dates from that label."""
+    return lambda at: others(at) if told[at] == NO_LABEL else Cause(None, int(told[at]) - step.shift)
+
+
+def _part(labels: Labels, span: slice) -> Labels:
+    return Labels._make(column[span] for column in labels)
 
 
 def _report_sampling(sampling: Flags, step: Step, causes: Causes) -> None:

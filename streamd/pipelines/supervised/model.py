@@ -89,6 +89,15 @@ class Supervised(Model):
         if step.wants_results:
             step.results.append(self._results(frame.events, served))
 
+    def foresee(self, name: str, frame: Frame) -> int:
+        late, path = self.settings.late_labels, self.settings.late_target
+        if not (late and self._late):
+            return 0
+        targets = self._known_targets(frame, path) if path else np.full(len(frame), self._fixed_target(late.value))
+        count = int(np.append(np.isnan(targets), True).argmax())  # a new class changes the model, so it must be in turn
+        self._late.foresee(frame.events.take(np.arange(count)), targets[:count])
+        return count
+
     def advance(self, step: Step) -> Iterator[Job[Any]]:
         if self._late:
             yield from self._late.advance(step)
@@ -195,7 +204,11 @@ class Supervised(Model):
             self.join.merge([shard.join for shard in shards if shard.join])
 
     @abstractmethod
-    def _targets(self, frame: Frame, path: str) -> tuple[Floats, Flags | None]: ...
+    def _known_targets(self, frame: Frame, path: str) -> Floats:
+        """NaN where there is none, or a class that is new."""
+
+    def _targets(self, frame: Frame, path: str) -> tuple[Floats, Flags | None]:
+        return self._known_targets(frame, path), None
 
     @abstractmethod
     def _fixed_target(self, value: Any) -> float:

@@ -13,12 +13,14 @@ from streamd.events.batch import Events
 from streamd.state import Store
 
 
-class Labels(NamedTuple):
-    """In the order of their times."""
+class Reports(NamedTuple):
+    """How some earlier events turned out, in the order in which that became known."""
 
     ids: Ints
     times: Ints
     outcomes: Floats
+    before: Ints
+    """The event of the batch before which each counts."""
 
 
 class Outcomes:
@@ -49,25 +51,23 @@ class Outcomes:
             ids[:, place] = entity_ids(events.texts[field])
         return ids
 
-    def add_events(self, ids: Ints, times: Ints, clock: Ints, outcomes: Floats, late: Labels | None = None) -> Floats:
-        """The features of events, each taken before it. `outcomes` is (n, outcomes), NaN where yet to be known.
-
-        Each of `late` counts from the first event whose `clock` has reached its time.
-        """
+    def add_events(self, ids: Ints, times: Ints, clock: Ints, outcomes: Floats, *late: Reports) -> Floats:
+        """The features of events, each taken before it. `outcomes` is (n, outcomes), NaN where yet to be known."""
         events = ids, times, clock, _amounts(self._presumed | ~np.isnan(outcomes[:, 0]), outcomes)
-        if not late:
+        if not (late := tuple(each for each in late if len(each.ids))):
             return self._features(self._add(*events))
-        order = np.append(clock.searchsorted(late.times), np.arange(len(ids))).argsort(kind="stable")
-        both = (np.concatenate(pair)[order] for pair in zip(self._as_added(*late), events, strict=True))
-        return self._features(self._add(*both))[order >= len(late.ids)]
+        order = np.concatenate([*(each.before for each in late), np.arange(len(ids))]).argsort(kind="stable")
+        merged = (np.concatenate(parts)[order] for parts in zip(*map(self._as_added, late), events, strict=True))
+        return self._features(self._add(*merged))[order >= len(order) - len(ids)]
 
-    def add_labels(self, ids: Ints, times: Ints, outcomes: Floats) -> None:
-        self._add(*self._as_added(ids, times, outcomes))
+    def add_reports(self, reports: Reports) -> None:
+        self._add(*self._as_added(reports))
 
     def read(self, ids: Ints, times: Ints) -> Floats:
         return self._features([tallies.read(own, times) for tallies, own in self._by_field(ids)])
 
-    def _as_added(self, ids: Ints, times: Ints, outcomes: Floats) -> tuple[Ints, Ints, Ints, Floats]:
+    def _as_added(self, reports: Reports) -> tuple[Ints, Ints, Ints, Floats]:
+        ids, times, outcomes, _ = reports
         return ids, times, times, _amounts(np.full(len(ids), not self._presumed), outcomes)
 
     def _add(self, ids: Ints, times: Ints, clock: Ints, amounts: Floats) -> list[Tally]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Floats, Ints
+from streamd.compiled import Array, Floats, Ints
 from streamd.engine.features.frame import Frame
 from streamd.engine.features.stage import Stage
 from streamd.engine.model import Measure
@@ -39,8 +39,8 @@ class Regression(Supervised):
             name = self.settings.target or self.settings.late_target or "target"
             self.on_series(Series(places[known], keys, [name], *lines))
 
-    def _targets(self, frame: Frame, path: str) -> tuple[Floats, Flags | None]:
-        return frame.numbers[path].copy(), None
+    def _known_targets(self, frame: Frame, path: str) -> Floats:
+        return frame.numbers[path].copy()
 
     def _fixed_target(self, value: Any) -> float:
         return float(value)
