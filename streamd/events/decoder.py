@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -17,10 +17,11 @@ from streamd.events.formats.debezium_structs import ChangeReader
 from streamd.events.formats.framing import Schemas, frame_size
 from streamd.events.formats.guess import with_advice
 from streamd.events.formats.json import JSON_ERRORS, JsonReader, without_frame
-from streamd.events.formats.points.rows import PointReader
-from streamd.events.formats.reader import BadRecordError, Deletion, Reader
+from streamd.events.formats.points.reader import PointReader
+from streamd.events.formats.reader import BadRecordError, Deletion, Reader, readable
 from streamd.events.formats.readers import open_reader
-from streamd.events.rows.plain import MixedRows, Places, PlainRows, Rows, indexes_within, pick, reject
+from streamd.events.parsed import Parsed
+from streamd.events.rows.plain import Places, PlainRows, Rows, indexes_within, pick, reject
 from streamd.events.rows.record_keys import deleted_id, only_member, parse_key
 from streamd.events.rows.room import BatchFullError, Room
 from streamd.events.rows.structs import SLICE, Shape, StructRows, can_name
@@ -35,24 +36,6 @@ _WIDE = 16
 _EVENT_BYTES, _FIELD_BYTES = 200, 16
 """Roughly what an event, and each of its fields, takes while it is decoded."""
 _BLANK_TABLE = pa.table({"": pa.nulls(1)})
-
-
-@dataclass(slots=True)
-class _Parsed:
-    """What the records of a batch hold, before shaping."""
-
-    room: Room
-    fan_out_room: Room
-    events: list[Any] = field(default_factory=list)
-    counts: dict[int, int] = field(default_factory=dict)
-    """How many events a record gave, where that is not one."""
-    indexes: dict[int, list[int]] = field(default_factory=dict)
-    """By record: the indexes of its events, if some are missing as bad."""
-    deleted: dict[int, str] = field(default_factory=dict)
-    """By record: the id that it deletes."""
-    rejects: list[Reject] = field(default_factory=list)
-    tombstones: int = 0
-    empty: int = 0
 
 
 class Decoder:
@@ -98,25 +81,26 @@ class Decoder:
         reader = self._reader
         if isinstance(reader, JsonReader):
             rows, parsed = self._parse_json(reader, _listed(records), room)
-            batch = self._shape(rows, records, *_locate(len(records), parsed), parsed)
+            batch = self._shape(rows, records, *parsed.locate(len(records)), parsed)
+        elif self.schema.format == "arrow":
+            batch = self._shape_tables(records, parsed := self._parse_others(records, [], room))
         else:
-            tables = self._read_tables(records, room)
-            parsed = self._parse_others(records, tables, room)
-            if self.schema.format == "arrow":
-                batch = self._shape_tables(records, parsed)
+            if isinstance(reader, PointReader):
+                parsed = self._parse_points(reader, records, room)
             else:
-                record, index = _locate(len(records), parsed)
-                batch = self._shape(
-                    _in_order(tables, parsed.events, len(records), record), records, record, index, parsed
-                )
+                tables = self._columns.read(records) if self._columns else []
+                parsed = self._parse_others(records, [chosen for _, chosen in tables], room)
+                parsed.tables = tables
+            record, index = parsed.locate(len(records))
+            batch = self._shape(parsed.in_order(len(records), record), records, record, index, parsed)
         if batch.rejects or parsed.rejects:
             batch.rejects = sorted(batch.rejects + parsed.rejects)
         batch.tombstones = parsed.tombstones
         batch.skipped += parsed.empty
         return batch
 
-    def _nothing_parsed(self, room: float) -> _Parsed:
-        return _Parsed(Room(room, self._event_bytes), Room(room, self._event_bytes))
+    def _nothing_parsed(self, room: float) -> Parsed:
+        return Parsed(Room(room, self._event_bytes), Room(room, self._event_bytes))
 
     def _make_structs(self, example: bytes) -> None:
         """The parser looks for each name where it found the last, so the fields follow an example's order."""
@@ -126,7 +110,7 @@ class Decoder:
         self._reader = JsonReader(Shape(numbers, self._shaper.other_steps), loose, names)
         self._loose_reader = JsonReader(loose, loose, names)
 
-    def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[Rows, _Parsed]:
+    def _parse_json(self, reader: JsonReader, records: Records, room: float) -> tuple[Rows, Parsed]:
         """The parser runs over the records with no Python between them, and stops only for one that is unusual."""
         values: Sequence[Any] = records.values
         if records.longest > limits.RECORD_BYTES and sum(map(len, filter(None, values))) > limits.RECORD_BYTES:
@@ -153,26 +137,34 @@ class Decoder:
                 events.clear()
         return rows, parsed
 
-    def _read_tables(self, records: Records, room: float) -> list[tuple[Rows, Ints]]:
-        """What can be read with no call for each record. Each table comes with the record of each of its rows."""
-        if isinstance(self._reader, PointReader):
-            return self._reader.read_all(records, Room(room, self._event_bytes))
-        return self._columns.read(records) if self._columns else []
+    def _parse_points(self, reader: PointReader, records: Records, room: float) -> Parsed:
+        values, taken = readable(records)
+        if not len(values):
+            return self._parse_others(records, [], room)
+        try:
+            rows, record, sound, _, refused = reader.read_all(values, Room(room, self._event_bytes))
+        except BatchFullError as full:
+            raise BatchFullError(taken.item(full.fits)) from None
+        parsed, record = self._parse_others(records, [taken], room), taken[record]
+        index = parsed.add_several(rows, record, sound, taken)
+        for row in np.flatnonzero(~sound).tolist():
+            parsed.rejects.append(reject(records, record.item(row), index.item(row), reader.unsound))
+        parsed.rejects += [self._reject_whole(records, taken.item(place), why) for place, why in refused.items()]
+        parsed.empty -= len(refused)
+        return parsed
 
-    def _parse_others(self, records: Records, tables: list[tuple[Rows, Ints]], room: float) -> _Parsed:
-        """One by one, the records that are in none of the tables."""
-        parsed, counts = self._nothing_parsed(room), np.zeros(len(records), np.int64)
-        for _, chosen in tables:
-            counts += np.bincount(chosen, minlength=len(records))
-        several = np.flatnonzero(counts > 1)
-        parsed.counts.update(zip(several.tolist(), counts[several].tolist(), strict=True))
-        if (others := counts == 0).any():
+    def _parse_others(self, records: Records, taken: list[Ints], room: float) -> Parsed:
+        """One by one, the records that have not been taken otherwise."""
+        parsed, others = self._nothing_parsed(room), np.ones(len(records), np.bool_)
+        for chosen in taken:
+            others[chosen] = False
+        if others.any():
             records = _listed(records)
             for record in np.flatnonzero(others).tolist():
                 self._parse(self._reader, records, record, parsed)
         return parsed
 
-    def _parse(self, reader: Reader, records: Records, record: int, parsed: _Parsed) -> None:
+    def _parse(self, reader: Reader, records: Records, record: int, parsed: Parsed) -> None:
         parsed.room.require(record)
         value = records.values[record]
         try:
@@ -201,13 +193,16 @@ class Decoder:
                     parsed.indexes[record] = good
         except BadRecordError as error:
             events = []
-            parsed.rejects.append(reject(records, record, 0, with_advice(str(error), value or b"", self.schema.format)))
+            parsed.rejects.append(self._reject_whole(records, record, str(error)))
         parsed.events += events
         if len(events) != 1:
             parsed.counts[record] = len(events)
             parsed.room.spend(len(events), reader.expanded)
 
-    def _delete(self, reader: Reader, deletion: Deletion, records: Records, record: int, parsed: _Parsed) -> list[Any]:
+    def _reject_whole(self, records: Records, record: int, reason: str) -> Reject:
+        return reject(records, record, 0, with_advice(reason, records.values[record] or b"", self.schema.format))
+
+    def _delete(self, reader: Reader, deletion: Deletion, records: Records, record: int, parsed: Parsed) -> list[Any]:
         parsed.tombstones += 1
         path = self.schema.tombstone_id
         if not path or not (name := deleted_id(path, deletion.row, parse_key(records.keys[record], self.schemas))):
@@ -217,7 +212,7 @@ class Decoder:
             return [reader.shape.blank]
         return [_BLANK_TABLE if self.schema.format == "arrow" else {}]
 
-    def _shape(self, rows: Rows, records: Records, record: Ints, index: Ints, parsed: _Parsed) -> Batch:
+    def _shape(self, rows: Rows, records: Records, record: Ints, index: Ints, parsed: Parsed) -> Batch:
         def advise(record: int, reason: str) -> str:
             return with_advice(reason, records.values[record] or b"", self.schema.format)
 
@@ -232,48 +227,21 @@ class Decoder:
         self.schemas.ask()
         return self._shaper.shape(rows, Places(records, record, index, advise, parsed.fan_out_room), keys, deleted)
 
-    def _shape_tables(self, records: Records, parsed: _Parsed) -> Batch:
+    def _shape_tables(self, records: Records, parsed: Parsed) -> Batch:
         """Each of `parsed.events` is one record's table. Neighbours with the same columns are shaped as one."""
         batches = []
-        owners = _locate(len(records), parsed)[0].tolist()
+        owners = parsed.locate(len(records))[0].tolist()
         for _, run in groupby(zip(parsed.events, owners, strict=True), lambda pair: pair[0].schema):
             tables, record = zip(*run, strict=True)
             counts = np.array([table.num_rows for table in tables])
             rows = TableRows(pa.concat_tables(tables))
             batches.append(self._shape(rows, records, np.repeat(record, counts), indexes_within(counts), parsed))
-        return _join(batches or [self._shape(PlainRows([]), records, *_locate(0, self._nothing_parsed(0)), parsed)])
+        return _join(batches or [self._shape(PlainRows([]), records, *self._nothing_parsed(0).locate(0), parsed)])
 
 
 def _listed(records: Records) -> Records:
     """With an object for each value, for a parser that takes them one at a time."""
     return replace(records, values=list(records.values))
-
-
-def _in_order(tables: list[tuple[Rows, Ints]], events: list[Any], size: int, record: Ints) -> Rows:
-    """The rows of tables and the other records' events, as one. `record` is of each in turn, and less than `size`."""
-    sources = [rows for rows, _ in tables] + [PlainRows(events)] * bool(events or not tables)
-    if len(sources) == 1:
-        return sources[0]
-    source = np.full(size, len(tables))
-    for number, (_, chosen) in enumerate(tables):
-        source[chosen] = number
-    return MixedRows(sources, source[record].argsort(kind="stable").argsort())
-
-
-def _locate(size: int, parsed: _Parsed) -> tuple[Ints, Ints]:
-    """Each event's record, and its index within it."""
-    if not parsed.counts:
-        record, index = np.arange(size), np.zeros(size, np.int64)
-    else:
-        counts = np.ones(size, np.int64)
-        counts[list(parsed.counts)] = list(parsed.counts.values())
-        if any(parsed.counts.values()):
-            record, index = np.repeat(np.arange(size), counts), indexes_within(counts)
-        else:
-            record, index = np.flatnonzero(counts.astype(np.bool_)), np.zeros(counts.sum(), np.int64)
-    for owner, indexes in parsed.indexes.items():
-        index[record.searchsorted(owner) :][: len(indexes)] = indexes
-    return record, index
 
 
 def _join(batches: Iterable[Batch]) -> Batch:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from google.protobuf import json_format
@@ -13,7 +14,6 @@ from streamd.events import limits
 from streamd.events.decoder import Decoder
 from streamd.events.formats.influx import InfluxReader
 from streamd.events.formats.otlp import OtlpReader
-from streamd.events.formats.points.rows import PointReader
 from streamd.events.formats.reader import BadRecordError
 from streamd.events.schema import Schema
 from tests.events.decoding import decode, numbers, outcome, reasons
@@ -161,19 +161,25 @@ def influx_record(chance):
         {"numbers": ("fields.z.z", "fields.sum"), "required": (("fields.z.z", "fields.sum"),), "ids": ("$key",)},
     ],
 )
-def test_a_batch_holds_what_its_records_do(format, write, wanted, monkeypatch):
+def test_a_batch_holds_what_its_records_do(format, write, wanted):
     chance, decoder = random.Random(1), Decoder(Schema(format=format, **wanted))
     values = [None, *(write(chance) for _ in range(150))]
     batch = records(values, keys=[b"k%d" % number for number in range(len(values))])
     together = outcome(decoder.decode(batch))
     assert len(together[0]) > 10
     assert repr(together) == repr(outcome(*(decoder.decode(batch.cut(at, at + 3)) for at in range(0, 151, 3))))
-    monkeypatch.setattr(PointReader, "read_all", lambda *_: [])
+    decoder._parse_points = lambda _, records, room: decoder._parse_others(records, [], room)  # as dicts
     assert repr(together) == repr(outcome(decoder.decode(batch)))
 
 
 def test_of_two_influx_fields_with_one_name_the_later_counts():
     assert numbers(decode([b"m x=1,x=2"], format="influx", numbers=("fields.x",))) == [[2]]
+
+
+def test_a_batch_that_the_log_refused_is_rejected_and_a_comment_is_skipped():
+    batch = replace(records([b"", b"# note", b"m x=1"]), refused={(0, 0): "too large"})
+    batch = Decoder(Schema(format="influx")).decode(batch)
+    assert (reasons(batch), batch.skipped, len(batch.events)) == (["too large"], 1, 1)
 
 
 def test_a_record_past_a_limit_takes_no_other_with_it(monkeypatch):

@@ -1,18 +1,18 @@
 """InfluxDB's line protocol: an event for each line, in the shape of Telegraf's JSON."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamd.compiled import Flags, Ints
 from streamd.events import limits
-from streamd.events.blobs import as_array, bounds, joined
+from streamd.events.blobs import bounds, joined
 from streamd.events.formats.points import lines
 from streamd.events.formats.points.objects import Names, Objects
-from streamd.events.formats.points.rows import PointReader, PointRows, Points
+from streamd.events.formats.points.reader import PointReader, Points
+from streamd.events.formats.points.rows import PointRows
 from streamd.events.formats.points.scalars import FLOAT, TEXT, Scalars, gather
-from streamd.events.formats.reader import BadRecordError
 from streamd.events.texts import Bytes
 from streamd.events.values.columns import Column
 
@@ -22,25 +22,12 @@ _LAST_ASCII = 0x7F
 
 class InfluxReader(PointReader):
     example = b"cpu,host=a used=1"
-
-    def read(self, value: bytes) -> list[Any]:
-        rows, sound = _read_lines(as_array([value]))
-        if len(sound) > limits.EVENTS_PER_RECORD:
-            raise BadRecordError(limits.TOO_MANY_EVENTS)
-        if not sound.any():
-            if len(sound):
-                raise BadRecordError(_NOT_INFLUX)
-            return []
-        events = iter(rows.take(np.flatnonzero(sound)).events())
-        return [next(events) if good else BadRecordError(f"a line {_NOT_INFLUX}") for good in sound.tolist()]
+    unsound = f"a line {_NOT_INFLUX}"
 
     def _parse(self, values: pa.LargeBinaryArray) -> Points:
         rows, sound = _read_lines(values)
-        wrong = np.bincount(rows.record, minlength=len(values)) > limits.EVENTS_PER_RECORD
-        wrong[rows.record[~sound]] = True
-        if wrong.any():
-            rows = rows.take(np.flatnonzero(~wrong[rows.record]))
-        return Points(rows, rows.record, np.zeros(len(values), np.int64))
+        lost = [] if sound.all() else np.setdiff1d(rows.record, rows.record[sound]).tolist()
+        return Points(rows, rows.record, sound, np.zeros(len(values), np.int64), dict.fromkeys(lost, _NOT_INFLUX))
 
 
 class _Lines(PointRows):
@@ -76,12 +63,10 @@ def _read_lines(values: pa.LargeBinaryArray) -> tuple[_Lines, Flags]:
     count, tag_count, field_count = lines.split(data, ends, limits.EVENTS_PER_RECORD + 1, table, tags, fields)
     table, tags, fields = table[:, :count], tags[:, :tag_count], fields[:, :field_count]
     sound = table[lines.SOUND] != 0
-    if not sound.any():
-        return _Lines(data, table, {}), sound
     sound[_convert_floats(data, fields)] = False
     objects = {"tags": _objects(data, tags, count), "fields": _objects(data, fields, count)}
     sound[_with_a_name_twice(objects["tags"])] = False
-    if written.max() > _LAST_ASCII or not written.all():
+    if written.max(initial=0) > _LAST_ASCII or not written.all():
         texts = gather(written.copy(), table[lines.START], table[lines.STOP], pa.large_binary())
         sound &= list(map(_is_text, texts.to_pylist()))
     return _Lines(data, table, objects), sound

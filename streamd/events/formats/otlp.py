@@ -3,7 +3,6 @@
 Google's library checks each record. What a pipeline wants is then read from the bytes, for all points at once.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -19,11 +18,11 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import (
 )
 
 from streamd.compiled import Flags, Ints
-from streamd.events import limits
 from streamd.events.formats.json import parse_json
 from streamd.events.formats.otlp_buckets import read_buckets
 from streamd.events.formats.points.objects import Names, Objects
-from streamd.events.formats.points.rows import PointReader, PointRows, Points
+from streamd.events.formats.points.reader import PointReader, Points
+from streamd.events.formats.points.rows import PointRows
 from streamd.events.formats.points.scalars import ABSENT, BOOLEAN, FLOAT, NAN_BITS, SIGNED, TEXT, UNSIGNED, Scalars
 from streamd.events.formats.points.wire import Messages
 from streamd.events.formats.reader import BadRecordError
@@ -42,25 +41,14 @@ _FIELDS = ["value", "gauge", "counter", "count", "sum", "min", "max"]
 class OtlpReader(PointReader):
     example = b'{"resourceMetrics":[{"scopeMetrics":[{"metrics":[{"gauge":{"dataPoints":[{}]}}]}]}]}'
 
-    def read(self, value: bytes) -> list[Any]:
-        rows, _, shared = _read_points([_checked(value)])
-        if len(rows) > limits.EVENTS_PER_RECORD:
-            raise BadRecordError(limits.TOO_MANY_EVENTS)
-        if shared[0] > limits.EXPANDED_BYTES:
-            raise BadRecordError(limits.TOO_LARGE_EXPANDED)
-        return rows.events()
-
     def _parse(self, values: pa.LargeBinaryArray) -> Points:
-        checked = [b""] * len(values)
+        checked, refused = [b""] * len(values), {}
         for place, value in enumerate(values.to_pylist()):
-            with suppress(BadRecordError):
+            try:
                 checked[place] = _checked(value)
-        rows, record, shared = points = _read_points(checked)
-        counts = np.bincount(record, minlength=len(values))
-        if not (wrong := (counts > limits.EVENTS_PER_RECORD) | (shared > limits.EXPANDED_BYTES)).any():
-            return points
-        kept = np.flatnonzero(~wrong[record])
-        return Points(rows.take(kept), record[kept], shared * ~wrong)
+            except BadRecordError as error:
+                refused[place] = str(error)
+        return _read_points(checked)._replace(refused=refused)
 
 
 def _checked(value: bytes) -> bytes:
@@ -99,7 +87,7 @@ def _read_points(values: list[bytes]) -> Points:
     sizes = (metrics.resources.stop - metrics.resources.start)[metrics.resource] + stop - start
     record = record[metrics.resource]
     shared = np.bincount(record, sizes * np.bincount(metric, minlength=len(listed)), len(values)).astype(np.int64)
-    return Points(_Points(points, metric, metrics), record[metric], shared)
+    return Points(_Points(points, metric, metrics), record[metric], np.ones(len(points), np.bool_), shared, {})
 
 
 @dataclass

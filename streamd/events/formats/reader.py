@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamd.compiled import Flags, Ints
 from streamd.errors import StreamdError
 from streamd.events import limits
 from streamd.events.batch import Records
-from streamd.events.blobs import as_array
+from streamd.events.blobs import as_array, bounds
 from streamd.events.fields.paths import Steps
+from streamd.events.texts import present
 from streamd.events.values.columns import Column
 
 
@@ -93,11 +93,12 @@ class Parser(ABC):
 
 
 def readable(records: Records) -> tuple[pa.LargeBinaryArray, Ints]:
-    """The values that are neither null nor too large, and which records they are of."""
+    """The values that are not null, empty or too large, and which records they are of."""
     values = as_array(records.values)
-    if not values.null_count and records.longest <= limits.RECORD_BYTES:
-        return values, np.arange(len(values))
-    places = np.flatnonzero(np.array(pc.binary_length(values)) <= limits.RECORD_BYTES)
+    sizes = np.diff(bounds(values))
+    places = np.flatnonzero((sizes > 0) & (sizes <= limits.RECORD_BYTES))
+    if values.null_count:
+        places = places[present(values)[places]]
     return values if len(places) == len(values) else values.take(places), places
 
 

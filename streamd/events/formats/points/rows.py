@@ -2,25 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from streamd.compiled import Floats, Ints
-from streamd.events.batch import Records
-from streamd.events.blobs import bounds
+from streamd.compiled import Floats
 from streamd.events.fields.paths import Steps
 from streamd.events.formats.points.objects import Objects
-from streamd.events.formats.reader import Reader, readable
 from streamd.events.rows.plain import PlainRows, Rows
-from streamd.events.rows.room import Room
 from streamd.events.values.columns import Column, as_list
 
 _OBJECTS = ("tags", "fields")
-_PARSED_BYTES = 16
-"""About the most that a byte of a record comes to in a parser's arrays."""
 
 
 class PointRows(Rows):
@@ -54,36 +44,3 @@ class PointRows(Rows):
         names = ("name", *_OBJECTS, "timestamp")
         columns = [as_list(self.column((name,))) for name in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
-
-
-class Points(NamedTuple):
-    rows: PointRows
-    record: Ints
-    """Of each row, in rising order."""
-    shared: Ints
-    """For each record, the bytes that it gains if each of its points has a copy of what they share."""
-
-
-class PointReader(Reader):
-    """`read` is for a record that `read_all` has left: it tells what is wrong with it."""
-
-    example: bytes
-
-    @abstractmethod
-    def _parse(self, values: pa.LargeBinaryArray) -> Points:
-        """The points of those records in which nothing is wrong."""
-
-    def read_all(self, records: Records, room: Room) -> list[tuple[Rows, Ints]]:
-        """As `ColumnReader.read`. A record may have many rows."""
-        values, places = readable(records)
-        if not len(values):
-            return []
-        sizes, shared = np.zeros((2, len(records)), np.int64)
-        sizes[places] = np.diff(bounds(values))
-        replace(room).spend_each(0, np.zeros_like(sizes), _PARSED_BYTES * sizes)
-        rows, record, shared[places] = self._parse(values)
-        room.spend_each(0, np.bincount(places[record], minlength=len(records)), shared)
-        return [(rows, places[record])] if len(record) else []
-
-    def rehearse(self) -> None:
-        self.read(self.example)
