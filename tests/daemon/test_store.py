@@ -96,15 +96,15 @@ class Saving:
     """A state that grows and changes a little for each save."""
 
     def __init__(self, claim):
-        self._claim, self._chain, self._rows = claim, chain.ChainWriter(), np.zeros((60_000, 3))
+        self._claim, self.chain, self._rows = claim, chain.ChainWriter(), np.zeros((60_000, 3))
         self.manifests, self.written = [], []
 
     async def save(self, damaged=False, before_manifest=None):
         number = len(self.manifests)
         self._rows[(7919 * number) % 50_000] = number + 1
         self.state = {"name": "x" * (number % 9), "number": number, "model": {"rows": self._rows[: 50_000 + number]}}
-        self._chain.copy(self.state, whole=False)
-        save = self._chain.seal()
+        self.chain.copy(self.state, whole=False)
+        save = self.chain.seal()
         data = bytearray(b"".join(save.data))
         data[len(data) // 2] ^= damaged
         base = None if save.whole else self.manifests[-1].needs
@@ -120,6 +120,14 @@ async def test_saves_cost_what_changed_and_restore_exactly(store, writer, monkey
         manifest, stored = await store.latest()
         assert (manifest, snapshot.dumps(stored)) == (saving.manifests[-1], snapshot.dumps(saving.state))
     assert [number for number, size in enumerate(saving.written) if size > 1000] == [0, 6, 12]
+
+
+async def test_nothing_of_a_sketch_is_saved(store, writer):
+    saving = Saving(await claimed(store, writer))
+    await saving.save()
+    saving.chain.sketch(snapshot.body(saving.state | {"model": {"rows": np.random.default_rng(0).random((50_000, 3))}}))
+    await saving.save()
+    assert snapshot.dumps((await store.latest()).state) == snapshot.dumps(saving.state)
 
 
 @pytest.mark.parametrize(("damaged", "restored"), [(0, 8), (2, 8), (6, 5), (7, 6), (8, 7)])

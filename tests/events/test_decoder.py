@@ -6,7 +6,7 @@ from streamd.events import limits
 from streamd.events.batch import NO_TIME
 from streamd.events.decoder import Decoder
 from streamd.events.schema import Schema
-from tests.events.decoding import decode, numbers, reasons, texts
+from tests.events.decoding import decode, numbers, outcome, reasons, texts
 from tests.harness import START, records
 
 XY = {"numbers": ("x", "y"), "required": (("x", "y"),)}
@@ -155,3 +155,12 @@ def test_limits(event, limit, reason):
     assert set(batch.events.offset.tolist()) == {0}
     assert len(batch.rejects) == 1
     assert reason in batch.rejects[0].reason
+
+
+def test_a_long_batch_gives_what_its_records_give_alone():
+    unusual = [{"x": None}, {"x": "NaN"}, {"y": "-nan", "x": 1}, {"x": "?"}, [{"x": 1}, 5, {"y": 2}], None, b"{"]
+    events = [unusual[n // 41 % 7] if n % 41 == 0 else {"x": n, "in": {"id": f"k{n % 3}"}} for n in range(700)]
+    decoder, whole = Decoder(Schema(ids=("in.id",), **XY)), records(events)
+    together, alone = decoder.decode(whole), [decoder.decode(whole.cut(n, n + 1)) for n in range(len(events))]
+    assert outcome(together) == outcome(*alone)
+    assert together.events.numbers.tobytes() == b"".join(batch.events.numbers.tobytes() for batch in alone)

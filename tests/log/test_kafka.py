@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import cramjam
 import psutil
@@ -297,3 +298,22 @@ async def test_a_broker_that_cannot_compare_epochs_reports_no_truncation(kafka_l
     prepare = messages.EpochEndRequest.prepare
     monkeypatch.setattr(messages.EpochEndRequest, "prepare", lambda request, _: prepare(request, {}))
     assert await kafka_log.truncations({partition: 5}, {partition: 0}) == {}
+
+
+async def test_a_steady_flow_is_read_in_batches_and_to_its_end(kafka_log, topic, monkeypatch):
+    monkeypatch.setattr(lanes, "_GATHERING", gathering := 0.2)
+    (partition,) = await create(kafka_log, topic)
+
+    async def trickle():
+        async with writing(kafka_log) as writer:
+            for value in VALUES[:50]:
+                await (await writer.append(partition, [value]))
+
+    async with reading(kafka_log, {partition: 0}) as reader:
+        await reader.read(0.1)  # it finds the end, and waits there
+        began, sending, batches = time.monotonic(), asyncio.create_task(trickle()), []
+        while sum(map(len, batches)) < 50:
+            batches += [list(fetched.records.values) for fetched in await reader.read(1)]
+        await sending
+    assert [value for batch in batches for value in batch] == VALUES[:50]
+    assert len(batches) <= 3 + (time.monotonic() - began) / gathering
