@@ -7,6 +7,7 @@ import pytest
 
 from streamd.daemon.queries.combine import first_answer
 from streamd.daemon.saves.stored import StoredPipeline
+from streamd.daemon.tasks.keeper import Keeper
 from streamd.errors import NotFoundError, UnavailableError
 from streamd.log.connect import open_log
 from streamd.log.settings import KafkaSettings
@@ -100,6 +101,16 @@ async def test_queries_go_on_unbroken_when_the_owner_dies(trio):
     await eventually(taken_over)
     assert answered
     assert (await third.wait_for("movies", caught_up=True))["events"] == 620
+
+
+async def test_an_owner_that_lags_answers_only_if_no_standby_can(trio, monkeypatch):
+    owner, standby, _ = trio
+    offers = await owner.offers("alice")
+    monkeypatch.setattr(Keeper, "caught_up", False)
+    assert await owner.own_offers("alice") is None
+    standby.run.cancel()
+    await asyncio.wait([standby.run])
+    assert await owner.offers("alice") == offers
 
 
 async def test_no_copy_serves_what_was_erased_even_if_it_is_cut_off(trio):

@@ -40,6 +40,8 @@ class Call(msgspec.Struct):
     name: str
     arguments: dict[str, Any]
     task: int = 0
+    level_only: bool = False
+    """An owner that is still catching up declines it."""
 
     @property
     def suits_a_copy(self) -> bool:
@@ -113,14 +115,15 @@ class Router:
         return await self.ask(call)
 
     async def ask(self, call: Call) -> Any:
-        """Ask one task: a copy here, or else its owner, or else a copy elsewhere."""
+        """Ask one task: a copy here, or else its owner, or else a copy elsewhere. An owner that lags comes last."""
         standbys = self._ownership.standing_by(self._partition(call)) if call.suits_a_copy else []
         if self._copy(call):
             return await self.answer(call)
         if not standbys:
             return await self._ask_owner(call)
         others = [partial(self._forward, url, call) for url in standbys if url != self._ownership.url]
-        return await first_answer([partial(self._ask_owner, call), *others])
+        if_level = partial(self._ask_owner, msgspec.structs.replace(call, level_only=True))
+        return await first_answer([if_level, *others, partial(self._ask_owner, call)])
 
     async def _ask_owner(self, call: Call) -> Any:
         partition, assignment = self._partition(call), self._ownership.assignment
@@ -141,6 +144,8 @@ class Router:
                 f"pipeline {call.pipeline} is changing hands. If this lasts, give each instance an `http.listen` or "
                 "`http.advertise` that the others can reach"
             )
+        if call.level_only and not keeper.caught_up:
+            raise UnavailableError(keeper.problem or f"pipeline {call.pipeline} is catching up")
         if call.verb == "command":
             return await keeper.worker.command(call.name, call.arguments)
         if call.verb == "predict":
