@@ -58,7 +58,6 @@ def replay(
 
     from streamd.config import load_config
     from streamd.engine.incidents.lifecycle import spell_time
-    from streamd.engine.model import EVENTS
     from streamd.offline.files.file import split_sheet
     from streamd.offline.replay.driver import Replay
     from streamd.offline.replay.ordering import Order, in_time_order
@@ -70,15 +69,9 @@ def replay(
     settings = loaded.pipelines[name]
     if topic and file == settings.topic:  # `--topic NAME`, as Kafka's own tools spell it
         file = None
-    tables = [role for role, source in settings.inputs().items() if source.from_start]
-    if len(catalogue or ()) > len(tables):
-        raise StreamdError(f"pipeline {name} reads no {'further ' * bool(tables)}topic for --catalogue to stand for")
-    given = (EVENTS, file), *zip(tables, catalogue or (), strict=False), ("labels", labels)
-    files = {role: path for role, path in given if path}
+    files = _files_by_input(name, settings, file, catalogue or [], labels)
     if (topic and files) or not (topic or file):
         raise StreamdError("give either a FILE, or --topic to read the pipeline's topics")
-    if unused := files.keys() - settings.inputs().keys():
-        raise StreamdError(f"pipeline {name} reads no topic for --{min(unused)} to stand for")
     if top and settings.kind != "recommender":
         raise StreamdError(f"--top is for a recommender, and {name} is of kind {settings.kind}")
     inputs = [Path(split_sheet(path)[0]) for path in files.values()]
@@ -113,6 +106,21 @@ def replay(
     print(json.dumps(summary) if as_json else "\n".join(describe(summary)), file=sys.stderr if piped else sys.stdout)
     if report:
         print(f"wrote {report}", file=sys.stderr)
+
+
+def _files_by_input(
+    name: str, settings: "PipelineSettings", file: str | None, catalogues: list[str], labels: str | None
+) -> dict[str, str]:
+    from streamd.engine.model import EVENTS
+
+    tables = [role for role, source in settings.inputs().items() if source.from_start]
+    if len(catalogues) > len(tables):
+        raise StreamdError(f"pipeline {name} reads no {'further ' * bool(tables)}topic for --catalogue to stand for")
+    given = (EVENTS, file), *zip(tables, catalogues, strict=False), ("labels", labels)
+    files = {role: path for role, path in given if path}
+    if unused := files.keys() - settings.inputs().keys():
+        raise StreamdError(f"pipeline {name} reads no topic for --{min(unused)} to stand for")
+    return files
 
 
 def _start(

@@ -20,6 +20,8 @@ _DRIFT = 1e-4
 _MOOD_KEPT = 0.95
 _START_SPREAD = 0.04
 _L2 = 0.02
+_WEIGHTS_RATE = 0.001
+"""Of the weights that all users share: every rating moves them, so each moves them little."""
 
 
 class BiasedFactors(RatingModel):
@@ -91,14 +93,20 @@ def _predict(model: Parameters, weights: Array, users: Ints, items: Ints) -> Flo
 
 
 @inlined
+def _factor_rate(ratings: int) -> float:
+    """Quick for a newcomer, and never so slow that a change of taste is missed."""
+    return max(0.01, 20 / (ratings + 70))
+
+
+@inlined
 def _filter(user: Record, item: Record, weights: Record, error: float) -> None:
     """One step of the Kalman filter."""
     quality, slope = item["bias"], 1.0 + user["gain"]
     of_user, of_item, of_gain = user["bias_doubt"], item["bias_doubt"] * slope, user["gain_doubt"] * quality
     variance = _NOISE + _MOOD_DOUBT + of_user + of_item * slope + of_gain * quality
     step = error / variance
-    weights["both_biases"] += 0.001 * step * (user["bias"] + user["mood"]) * quality
-    weights["novelty"] += 0.001 * step / (1 + item["rated"] / 3)
+    weights["both_biases"] += _WEIGHTS_RATE * step * (user["bias"] + user["mood"]) * quality
+    weights["novelty"] += _WEIGHTS_RATE * step / (1 + item["rated"] / 3)
     user["mood"] = _MOOD_KEPT * (user["mood"] + _MOOD_DOUBT * step)
     user["bias"] += of_user * step
     user["gain"] += of_gain * step
@@ -138,7 +146,7 @@ def _learn(model: Parameters, weights: Array, ratings: Ratings, said: Floats) ->
             item["bias"] += error * max(0.0, share - 1 / moments["count"])  # μ has already moved
         tally(user, item, moments, bounds, rating, replaced)
 
-        user_rate, item_rate = max(0.01, 20 / (user["rated"] + 70)), max(0.01, 20 / (item["rated"] + 70))
+        user_rate, item_rate = _factor_rate(user["rated"]), _factor_rate(item["rated"])
         for k in range(user_factors.shape[1]):
             p, q = user_factors[u, k], item_factors[i, k]
             user_factors[u, k] = min(max(p + user_rate * (error * q - _L2 * p), -1.0), 1.0)

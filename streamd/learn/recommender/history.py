@@ -40,7 +40,7 @@ VISIT = np.dtype(
 )
 
 _HIDDEN, _RETURNED, _RECANTED = 1, 1 << 21, 1 << 22
-_ROW_SHIFT, _MARK_SHIFT = 23, 47
+_RATING_SHIFT, _ROW_SHIFT, _MARK_SHIFT = 5, 23, 47
 _FARTHEST = 0xFFFF
 
 
@@ -89,7 +89,7 @@ def _rating_bits(rating: float) -> int:
 def make_entries(marks: Ints, rows: Ints, ratings: Floats, pulls: Ints, hidden: Flags) -> Ints:
     entries = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
-        opinion = _rating_bits(ratings[i]) << 5 | pulls[i] << 1 | hidden[i]
+        opinion = _rating_bits(ratings[i]) << _RATING_SHIFT | pulls[i] << 1 | hidden[i]
         entries[i] = marks[i] << _MARK_SHIFT | rows[i] << _ROW_SHIFT | opinion
     return entries
 
@@ -107,7 +107,7 @@ def row_of(entry: int) -> int:
 @inlined
 def rating_of(entry: int) -> float:
     """To 8 significant bits; NaN if the item was not rated."""
-    return np.int32((entry >> 5 & 0xFFFF) << 16).view(np.float32)  # type: ignore[return-value]
+    return np.int32((entry >> _RATING_SHIFT & 0xFFFF) << 16).view(np.float32)  # type: ignore[return-value]
 
 
 @inlined

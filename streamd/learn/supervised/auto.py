@@ -31,6 +31,8 @@ TRIAL_EVENTS = 4096
 """The most events on which the last trees are tried, to find how many rounds the next should have."""
 LARGEST_INPUT = 1e37
 """Trees take float32."""
+LARGEST_SCORE = 1e100
+"""Its square is finite."""
 
 
 class Unit(NamedTuple):
@@ -163,7 +165,7 @@ class AutoNumberLearner(Auto, LinearLearner):
         effects, (origin, scale) = np.empty((len(design.rows), 1)), self._unit_of_trees
         line = super()._step(design, effects)
         with np.errstate(over="ignore"):
-            scores, targets = (((values - origin) / scale).clip(-1e100, 1e100) for values in (line, design.targets))
+            scores, targets = ((np.array([line, design.targets]) - origin) / scale).clip(-LARGEST_SCORE, LARGEST_SCORE)
         change = self._blended(design, scores[:, None], effects, targets)[:, 0] - scores
         return np.asarray(line + scale * change)
 
@@ -172,7 +174,7 @@ class AutoNumberLearner(Auto, LinearLearner):
         if len(targets) < 3:
             return np.zeros(len(targets)), Unit()
         trimmed = max(len(targets) // 1000, 1)
-        low, high = np.sort(targets.clip(-1e100, 1e100))[[trimmed, -1 - trimmed]]
+        low, high = np.sort(targets.clip(-LARGEST_SCORE, LARGEST_SCORE))[[trimmed, -1 - trimmed]]
         fenced = targets.clip(2 * low - high, 2 * high - low)
         unit = Unit(float(fenced.mean()), float(fenced.std()) or 1.0)
         return (fenced - unit.origin) / unit.scale, unit

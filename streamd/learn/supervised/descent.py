@@ -20,6 +20,8 @@ EVIDENCE = 30.0
 MAX_LOGIT = 30.0
 CLASSIFIER_CLIP = 6.0
 """A classifier takes a feature as at most this many σ out: its answer is long since settled by then."""
+SPREAD_MEMORY, PLATT_RATE = 200, 0.1
+"""A perceptron's calibration: how many events make the usual size of its margin, and the rate of its gain."""
 
 
 class Loss(IntEnum):
@@ -213,7 +215,7 @@ def _calibrated(margin: float, spread: float, gain: float) -> float:
 @compiled
 def _calibrate(lane: Any, margin: float, y: float, events: int) -> None:
     """One step of Platt scaling, on the margin divided by its recent root mean square."""
-    lane["spread"] += (margin * margin - lane["spread"]) / min(events, 200)
+    lane["spread"] += (margin * margin - lane["spread"]) / min(events, SPREAD_MEMORY)
     spread, gain = lane["spread"], lane["gain"]
     slope = (_calibrated(margin, spread, gain) - y) * margin / (math.sqrt(spread) + 1e-12)
-    lane["gain"] = max(gain - 0.1 * slope, -0.99)
+    lane["gain"] = max(gain - PLATT_RATE * slope, -0.99)

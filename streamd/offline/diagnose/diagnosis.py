@@ -23,6 +23,12 @@ GOOD = 0.1
 """A loss below this share of the naive one leaves little to explain."""
 
 Trouble = Literal["bias", "variance", "drift", "none"]
+_WORTHWHILE = 0.01
+"""A fit beats another only if it saves this share of its loss."""
+_TENTHS = (6, 8)
+"""Of the rows, where training ends and where validation does. The rest are the test."""
+_CURVE_SPAN, _LEAST_ROWS = 50, 6
+"""A learning curve starts from this many times fewer rows than it ends with, and from no fewer than these."""
 
 
 class Parts(NamedTuple):
@@ -83,12 +89,12 @@ class _Fit(NamedTuple):
     def beats(self, other: "_Fit") -> bool:
         """By more than chance, and by enough to matter."""
         gains = other.losses - self.losses
-        return bool(gains.mean() > max(gains.std() / math.sqrt(len(gains)), 0.01 * other.losses.mean(), 1e-9))
+        return bool(gains.mean() > max(gains.std() / math.sqrt(len(gains)), _WORTHWHILE * other.losses.mean(), 1e-9))
 
 
 def diagnose(table: Table, settings: SupervisedSettings) -> Diagnosis:
     count, features = table.numbers.shape
-    parts = Parts(*np.split(np.arange(count), [count * 6 // 10, count * 8 // 10]))
+    parts = Parts(*np.split(np.arange(count), [count * tenths // 10 for tenths in _TENTHS]))
     best, degrees = _best_penalty(table, 1, parts), []
     degrees.append(best.score(parts))
     for degree in range(2, MAX_DEGREE + 1 if features else 0):
@@ -146,7 +152,8 @@ def _best_penalty(table: Table, degree: int, parts: Parts) -> _Fit:
 
 def _study(fit: _Fit, best: _Fit, parts: Parts, table: Table) -> Study:
     fitter, curves = fit.fitter, []
-    for size in np.unique(np.geomspace(max(len(parts.training) / 50, 6), len(parts.training), CURVE_POINTS).round()):
+    fewest = max(len(parts.training) / _CURVE_SPAN, _LEAST_ROWS)
+    for size in np.unique(np.geomspace(fewest, len(parts.training), CURVE_POINTS).round()):
         rows = np.linspace(0, len(parts.training) - 1, int(size)).astype(np.int64)
         theta = fit.theta if size == len(parts.training) else fitter.fit(rows, fit.l2)
         training, validation = (fitter.error(fitter.losses(theta, part).mean()) for part in (rows, parts.validation))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from streamd.compiled import Floats, Ints
-from streamd.learn.supervised.batch import LogisticCost, SquaredCost
+from streamd.learn.supervised.batch import LogisticCost, Method, SquaredCost
 from streamd.learn.supervised.descent import CLASSIFIER_CLIP
 from streamd.learn.supervised.features import polynomial_terms
 from streamd.learn.supervised.scaling import FENCE, LARGEST, learn_table, scale_table
@@ -15,6 +15,7 @@ MAX_TOKENS = 300
 LEAST_L2 = 1e-7
 """With none at all, classes that a line separates have no best fit."""
 _NEWTON_WORK = 1e8  # rows × weights², past which L-BFGS is the quicker
+_MOST_STEPS = {"newton": 30, "lbfgs": 150}  # a fit that is nearly done ranks the choices just as well
 
 
 class Fitter:
@@ -43,13 +44,10 @@ class Fitter:
         quick = len(X) * X.shape[1] ** 2 < _NEWTON_WORK * (1 if self._classes else 100)
         outputs = range(self._classes if self._classes > 2 else 1)
         costs = (LogisticCost(X, y == output, l2) if self._classes else SquaredCost(X, y, l2) for output in outputs)
+        method: Method = "newton" if quick else "lbfgs"
+        starts = [None] * len(outputs) if start is None else start
         return np.array(
-            [
-                cost.minimise(
-                    "newton" if quick else "lbfgs", None if start is None else start[output], 30 if quick else 150
-                )
-                for output, cost in enumerate(costs)
-            ]
+            [cost.minimise(method, at, _MOST_STEPS[method]) for cost, at in zip(costs, starts, strict=True)]
         )
 
     def losses(self, theta: Floats, rows: Ints) -> Floats:

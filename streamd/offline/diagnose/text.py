@@ -18,6 +18,7 @@ _VERDICTS = {
     "none": "There is little trouble of either kind: the features explain nearly all of the target.",
 }
 _REMEDY = " Try other features, or `model: auto`; if nothing lowers the error, it is noise in the target."
+_CLEARLY_LESS = 0.98  # of the configured error, for the chosen fit's curves to be drawn too
 
 
 def describe(diagnosis: Diagnosis, pipeline: str) -> Iterator[str]:
@@ -31,7 +32,7 @@ def describe(diagnosis: Diagnosis, pipeline: str) -> Iterator[str]:
         chosen = "  <- chosen" if score.degree == best.degree else ""
         yield f"{score.degree:>8} {score.l2:>10g} {score.training:>12.5g} {score.validation:>12.5g}{chosen}"
 
-    helps = best.validation < 0.98 * own.validation
+    helps = best.validation < _CLEARLY_LESS * own.validation
     for title, study in [("As configured", own), ("As chosen", best)][: 1 + helps]:
         yield f"\n{title}, degree {study.degree}, l2 {study.l2:g}: learning curves (t training, v validation, * both)"
         yield from _chart(study)

@@ -21,6 +21,8 @@ _EVENTS_PER_WINDOW = 10
 """Fewer make a share of errors too coarse to watch."""
 _MOST_COUNTER_NAMES = 30
 """That one expression lists."""
+_EVENTS_PER_VALUE = 20
+"""A label that gives no steady beat is a key only if each of its values has this many events, on average."""
 
 
 class AnomalyDraft:
@@ -73,7 +75,9 @@ class AnomalyDraft:
         possible = [field for field in labels if field not in certain]
         split = find_series(certain, possible if self._has_times else [], self._times)
         if not split.labels and by_any_label and not (self._has_times and split.periodic):
-            split = Split([f for f in possible if f.usual and len(f.counts) <= f.events / 20][:1], self._times)
+            split = Split(
+                [f for f in possible if f.usual and len(f.counts) <= f.events / _EVENTS_PER_VALUE][:1], self._times
+            )
         parts = sorted(split.labels, key=lambda field: not field.usual)
         # A key's peers differ from it in the entity alone.
         group = [field for field in parts if field is not entity] if entity or readings else []

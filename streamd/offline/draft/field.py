@@ -23,6 +23,10 @@ from streamd.offline.findings.fields import leaves
 NEARLY_ALL = 0.95
 _LONGEST_ROW = 16
 """A list of more numbers than this is a collection, and not a row of readings."""
+_TRIED_AS_TIMES, _MOSTLY = 200, 0.75
+"""A field is the time if this share of so many of its first values are times."""
+_LIKELY_TIMES = (1e11, 1e13)
+"""In milliseconds, the years 1973 to 2286. A count outside them is more likely a quantity."""
 
 
 class Guess(NamedTuple):
@@ -139,10 +143,10 @@ def fields_of(events: Sequence[dict[str, Any]], within: str = "") -> list[Field]
 
 def as_time(field: Field) -> dict[str, Guess] | None:
     """The settings that read a field as the time, if it holds times."""
-    values, time = field.values[:200], {"time": Guess(field.path)}
+    values, time = field.values[:_TRIED_AS_TIMES], {"time": Guess(field.path)}
 
     def mostly(test: Callable[[Any], bool]) -> bool:
-        return sum(map(test, values)) >= 0.75 * len(values) > 0
+        return sum(map(test, values)) >= _MOSTLY * len(values) > 0
 
     if mostly(lambda value: number(value) != NOT_A_NUMBER):
         spelling = find_spelling([field.values]) if field.named(names.TIME) else None
@@ -150,7 +154,8 @@ def as_time(field: Field) -> dict[str, Guess] | None:
             return time | {"time_format": Guess(spelling.time_format)}
         if spelling is DAY_NUMBERS and field.named(r"ts|time|timestamp|(.*_)?(date|datetime|at)"):
             return time | {"time_format": Guess("spreadsheet", "days since 1900; if they are seconds, write `seconds`")}
-        since_1973 = field.named(names.TIME) and mostly(lambda value: 1e11 < instant(value) < 1e13)
+        earliest, latest = _LIKELY_TIMES
+        since_1973 = field.named(names.TIME) and mostly(lambda value: earliest < instant(value) < latest)
         counted_from_zero = field.named("ts|time|timestamp") and all(
             instant(a) <= instant(b) for a, b in pairwise(values)
         )

@@ -10,6 +10,7 @@ CONSTANT = "never changes"
 BOOKKEEPING = "bookkeeping"
 UNREADABLE = "written with units or marks that only a table's cells may have, or that could mean two numbers"
 MOST_FEATURES = 1024
+_SECONDS_TO_1973 = 1e8  # a smaller number that is named as a time is a duration
 
 
 class Free:
@@ -53,7 +54,7 @@ class Free:
 def is_bookkeeping(field: Field) -> bool:
     if not field.numeric:
         return False
-    another_time = field.named(names.TIME) and max(field.numbers[field.numbers > 0], default=0) > 1e8
+    another_time = field.named(names.TIME) and max(field.numbers[field.numbers > 0], default=0) > _SECONDS_TO_1973
     row_index = field.steps == ("column1",) and sorted(field.numbers) == list(range(field.events))
     return field.named(names.BOOKKEEPING) or another_time or row_index
 

@@ -17,6 +17,7 @@ from streamd.spelling import did_you_mean
 
 _MOST_CLASSES = 20
 _MOST_ENTITIES = 4
+_RARE = 0.4  # the greatest share of events that a mark of anomalies is set on
 
 
 class Guesser:
@@ -112,7 +113,7 @@ class Guesser:
     def _target(self, wanted: bool) -> Field | None:
         """A `label` that is rarely 1 marks anomalies, and `y` beside `x` is a coordinate."""
         free = self.free
-        rare = [f for f in free.named(names.ANOMALOUS) if f.binary and np.nansum(f.numbers) < 0.4 * f.events]
+        rare = [f for f in free.named(names.ANOMALOUS) if f.binary and np.nansum(f.numbers) < _RARE * f.events]
         named = [
             field
             for field in free.named(names.TARGET)

@@ -16,6 +16,10 @@ _FEW_FALLS = 0.1
 """Of a counter's moves, at most this share are restarts."""
 _LONG_CLIMB = 30
 """So many rises make a counter of a number whose name does not say so."""
+_EVEN = 0.01
+"""A climb is even if its steps vary by less than this share."""
+_SLOWER, _STEADIER = 1.5, 0.02
+"""A label parts series if the beat is then this many times slower, or if this share more of the steps keep to it."""
 
 
 class Split:
@@ -69,7 +73,7 @@ class Split:
         if falls.sum() > _FEW_FALLS * np.count_nonzero(moves):
             return False
         restarts = field.numbers[rows[falls]] < -moves[falls]  # it lost more than half
-        return named_so or bool(len(rises) >= _LONG_CLIMB and restarts.all() and rises.std() > 0.01 * rises.mean())
+        return named_so or bool(len(rises) >= _LONG_CLIMB and restarts.all() and rises.std() > _EVEN * rises.mean())
 
 
 def find_series(certain: Sequence[Field], possible: Sequence[Field], times: Floats) -> Split:
@@ -80,8 +84,8 @@ def find_series(certain: Sequence[Field], possible: Sequence[Field], times: Floa
     split = Split([*certain, *possible[:_MOST_LABELS]], times)
     for label in sorted(possible[:_MOST_LABELS], key=lambda label: -len(label.counts)):
         fewer = split.without(label)
-        takes_turns = split.periodic and split.regularity >= fewer.regularity and split.period > 1.5 * fewer.period
-        if not takes_turns and split.regularity <= fewer.regularity + 0.02:
+        takes_turns = split.periodic and split.regularity >= fewer.regularity and split.period > _SLOWER * fewer.period
+        if not takes_turns and split.regularity <= fewer.regularity + _STEADIER:
             split = fewer
     return split if split.periodic else Split(certain, times)
 

@@ -17,6 +17,7 @@ from streamd.offline.draft.sample import Sample
 from streamd.spelling import printable
 
 _WIDTH = 116
+_COMMENT_COLUMN = 32
 
 
 def draft(
@@ -60,13 +61,15 @@ def _as_yaml(top: dict[str, Any], topic: str, settings: dict[str, Guess]) -> str
     for name, (value, why) in ({"kind": settings["kind"], "topic": Guess(topic)} | settings).items():
         pipeline[name] = _literal(value)
         if why:
-            pipeline.yaml_add_eol_comment(why, name, column=32)
+            pipeline.yaml_add_eol_comment(why, name, column=_COMMENT_COLUMN)
     yaml, text = YAML(), StringIO()
     yaml.width = _WIDTH
     short = re.sub(r"^(owners|[-_].*)$", "main", topic.replace(".", "-")[:90])
     # Instances with one name share their work and their alerts, so no two drafts may have the same.
     config = CommentedMap({"name": f"{short}-{token_hex(3)}"} | top | {"pipelines": {short: pipeline}})
-    config.yaml_add_eol_comment("starts the names of its own topics; no other config may share it", "name", column=32)
+    config.yaml_add_eol_comment(
+        "starts the names of its own topics; no other config may share it", "name", column=_COMMENT_COLUMN
+    )
     yaml.dump(config, text)
     return text.getvalue().replace(", \n", ",\n")
 

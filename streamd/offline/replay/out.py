@@ -19,6 +19,7 @@ from streamd.offline.files.sorting import Lines
 from streamd.offline.files.source import BLOCK_BYTES
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+_OFFSET_BITS = 47  # which leaves 16 for the partition
 
 
 class Out:
@@ -75,4 +76,4 @@ def in_file_order(out: BinaryIO) -> Iterator[BinaryIO]:
 
 
 def _place(partitions: Ints, offsets: Ints) -> Ints:
-    return partitions << 47 | offsets
+    return partitions << _OFFSET_BITS | offsets

@@ -30,6 +30,8 @@ CALM = 100
 
 _WATCH = ("seen", "excess", "level", "evidence", "open", "before", "run", "run_loss", "worst", "worst_before")
 """`open` counts an incident's events. The worst losses are of this block of `RECENT` events, and of the last."""
+RECOVERED_WITHIN = 1.3
+"""The loss has recovered once it is at most this many times what it was before the incident."""
 
 
 class _Turn(IntEnum):
@@ -103,7 +105,11 @@ def _watch(
         watch["level"] += SMOOTHING * (usual[i, 0] + z[i, 0] * sigmas[i, 0] - watch["level"])
         if watch["open"]:
             watch["open"] += 1
-            what = _Turn.RECOVERED if watch["level"] <= 1.3 * watch["before"] + trifles[i] / 10 else _Turn.ADAPTED
+            what = (
+                _Turn.RECOVERED
+                if watch["level"] <= RECOVERED_WITHIN * watch["before"] + trifles[i] / 10
+                else _Turn.ADAPTED
+            )
             calm = watch["excess"] < ALLOWANCE / 3 and (what == _Turn.RECOVERED or watch["open"] > USUAL)
             watch["evidence"] = watch["evidence"] + 1 if calm else 0
         else:

@@ -25,6 +25,8 @@ NARROWEST = 0.01
 STEP = 0.05
 """The share by which a miss widens an end, once its band has settled."""
 ERROR_MEMORY, PREDICTION_MEMORY = 100, 1000
+FARTHEST = 20
+"""No prediction moves the bands by more than one that is this many mean deviations out."""
 
 
 class Intervals:
@@ -70,6 +72,6 @@ def _bound(usuals: Array, bands: Array, rows: Ints, targets: Floats, served: Arr
             )
             share, gap = 1 / min(usual["count"], PREDICTION_MEMORY), h - usual["centre"]
             if usual["deviation"]:
-                gap = clip(gap, 20 * usual["deviation"])
+                gap = clip(gap, FARTHEST * usual["deviation"])
             usual["centre"] += share * gap
             usual["deviation"] += share * (abs(gap) - usual["deviation"]) * (usual["count"] > 1)

@@ -24,6 +24,8 @@ FULL = 7 / 8
 NO_LABELS = Labels(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
 _NEVER = np.iinfo(np.int64).max
 _COUNTS = ("matched_labels", "unmatched_labels", "expired_events", "unsampled_events")
+_WAITING_SHARE, _EARLY_SHARE = 1.75, 0.25
+"""Of `memory`. Every event waits, while few labels come first and each is small."""
 
 
 class Contents(NamedTuple):
@@ -50,8 +52,10 @@ class Join:
         """The target of an event that gets no label. With one, labelled events wait too, or they would run ahead."""
         self._delays, self._learns_early = declare_delays(store), learns_early
         fields = {"since": np.int64, "row": Field(np.int32, refers=keys), "life": np.int32}
-        self._waiting = queue = Queue(store.scope("waiting"), 1.75, labelled=np.bool_, taught=np.bool_, **fields)
-        self._early = Queue(store.scope("early"), 0.25, time=np.int64, due=np.int64)
+        self._waiting = queue = Queue(
+            store.scope("waiting"), _WAITING_SHARE, labelled=np.bool_, taught=np.bool_, **fields
+        )
+        self._early = Queue(store.scope("early"), _EARLY_SHARE, time=np.int64, due=np.int64)
         self._early.rows.worth = lambda stored: np.arange(stored["places"]) * ~stored["entries"]["done"]
         queue.rows.worth = self._worth
 

@@ -25,6 +25,8 @@ THRESHOLDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(tenth / 10 for tenth in r
 
 PREDICTORS = ("model", "usual", "last")
 _MODEL, _USUAL, _LAST = map(PREDICTORS.index, PREDICTORS)
+_LOGIT_SPAN = 32
+"""The bins of scores are even in log odds, from -16 to 16."""
 
 
 class RegressionQuality:
@@ -143,7 +145,7 @@ class ClassificationQuality:
 
 @compiled
 def _rank(score: float) -> float:
-    return (math.log((score + 1e-300) / (1 - score + 1e-300)) / 32 + 0.5) * BINS
+    return (math.log((score + 1e-300) / (1 - score + 1e-300)) / _LOGIT_SPAN + 0.5) * BINS
 
 
 @compiled

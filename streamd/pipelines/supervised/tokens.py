@@ -16,6 +16,7 @@ MAX_WORDS = 256
 
 _PERIODS = {"hour": (MILLISECONDS["h"], 24), "weekday": (MILLISECONDS["d"], 7)}
 _BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}]+"
+_SPACE = ord(" ")
 
 
 class Tokeniser:
@@ -79,7 +80,7 @@ def _put_words(tokens: Tokens, column: int, bounds: Int32s, data: Bytes, keys: I
     for i in range(len(tokens)):
         start, words = int(bounds[i]), 0
         for at in range(bounds[i], bounds[i + 1] + 1):
-            if at == bounds[i + 1] or data[at] == 32:
+            if at == bounds[i + 1] or data[at] == _SPACE:
                 if at > start and words < MAX_WORDS:
                     tokens[i, column + words] = _token(np.int64(hash_bytes(data, start, at)), keys[i], salt)  # type: ignore[arg-type]
                     words += 1
