@@ -1,6 +1,7 @@
 """Records' values or keys in one buffer, so that none becomes a Python object until it is asked for."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import overload
 
 import numpy as np
@@ -11,8 +12,6 @@ from streamd.compiled import Ints
 
 class Blobs(Sequence[bytes | None]):
     """Reads as a list of bytes does."""
-
-    __slots__ = ("array",)
 
     def __init__(self, array: pa.LargeBinaryArray) -> None:
         self.array = array
@@ -33,6 +32,17 @@ class Blobs(Sequence[bytes | None]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blobs | list) and list(self) == list(other)
+
+
+class Reordered(Blobs):
+    """Some parts end to end, in a new order. They are copied only if they are read, as most pipelines' keys are not."""
+
+    def __init__(self, parts: list[Sequence[bytes | None]], order: Ints) -> None:
+        self._parts, self._order = parts, order
+
+    @cached_property
+    def array(self) -> pa.LargeBinaryArray:
+        return pa.concat_arrays(list(map(as_array, self._parts))).take(self._order)
 
 
 def as_array(values: Sequence[bytes | None]) -> pa.LargeBinaryArray:

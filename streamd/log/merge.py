@@ -1,16 +1,15 @@
 """Merges partitions by timestamp, so that history is learned in about the order in which it happened."""
 
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from streamd.compiled import Ints
 from streamd.events.batch import Records
-from streamd.events.blobs import Blobs, as_array
+from streamd.events.blobs import Reordered
 from streamd.log.protocol import NO_EPOCH, Fetched, Partition
 
 _TURN = 1000
@@ -112,13 +111,10 @@ def _interleave(parts: list[Records], times: list[Ints]) -> Records:
         return parts[0]
     order = np.argsort(np.concatenate(times), kind="stable")
 
-    def ordered(columns: Iterable[Sequence[bytes | None]]) -> Blobs:
-        return Blobs(pa.concat_arrays(list(map(as_array, columns))).take(order))
-
     return Records(
         parts[0].topic,
-        ordered(part.values for part in parts),
-        ordered(part.keys for part in parts),
+        Reordered([part.values for part in parts], order),
+        Reordered([part.keys for part in parts], order),
         np.concatenate([part.partitions for part in parts])[order],
         np.concatenate([part.offsets for part in parts])[order],
         np.concatenate([part.timestamps for part in parts])[order],
