@@ -47,7 +47,7 @@ def measure_nab(data: Path) -> list[bool]:
         report(
             "NAB scorer, on the published windowed Gaussian", f"{published:.2f}", "39.65", round(published, 2) == 39.65
         ),
-        report("NAB standard profile, series", f"{score:.1f}", "at least 68", score >= 68),
+        report("NAB standard profile, series", f"{score:.1f}", "at least 72.6", score >= 72.6),
         report("NAB standard profile, auto", f"{auto:.1f}", "at least 62", auto >= 62),
     ]
 

@@ -19,6 +19,7 @@ from benchmarks.replaying import replay_alerts
 ONE_FAULT, SLACK, DAY = 1800, 600, 86_400
 """Seconds: marked rows this close are one fault, and an incident this near to a fault has found it."""
 SETTLING = 3 * DAY
+REGULAR = 3
 
 
 def tally(opened: np.ndarray, marked: np.ndarray) -> np.ndarray:
@@ -27,6 +28,15 @@ def tally(opened: np.ndarray, marked: np.ndarray) -> np.ndarray:
     ends = marked[np.diff(marked, append=np.inf) > ONE_FAULT]
     near = (opened[:, None] >= starts - SLACK) & (opened[:, None] <= ends + SLACK)
     return np.array([near.any(axis=0).sum(), (~near.any(axis=1)).sum(), len(starts)])
+
+
+def without_jobs(opened: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """The same, but for faults that begin at the same time of day as three earlier ones, as a regular job does."""
+    fault = np.cumsum(np.diff(marked, prepend=-np.inf) > ONE_FAULT) - 1
+    starts = marked[np.diff(fault, prepend=-1) > 0]
+    alike = np.abs((starts[:, None] - starts + DAY / 2) % DAY - DAY / 2) <= SLACK
+    regular = np.tril(alike, -1).sum(axis=1) >= REGULAR
+    return tally(opened, marked) - tally(opened, marked[regular[fault]]) * [1, 0, 1]
 
 
 def spell(found: int, false: int, faults: int) -> str:
@@ -45,7 +55,7 @@ def measure_real(file: Path) -> None:
     table = pq.read_table(file, columns=["series", "time", "fault", "judged"])
     series = table["series"].combine_chunks().dictionary_encode()
     codes, (times, fault, judged) = series.indices.to_numpy(), (column.to_numpy() for column in table.columns[1:])
-    counts = np.zeros((3, 3), int)
+    counts = np.zeros((4, 3), int)
     for place, (name, code) in enumerate(
         sorted((str(name), at) for at, name in enumerate(series.dictionary.to_pylist()))
     ):
@@ -57,11 +67,13 @@ def measure_real(file: Path) -> None:
         )
         counts[place % 2] += tally(opened, times[rows & (fault > 0)])
         counts[2] += tally(opened[np.array(major, bool)], times[rows & (fault > 0)])
+        counts[3] += without_jobs(opened, times[rows & (fault > 0)])
     for part, row in {
         "all": counts[0] + counts[1],
         "even half": counts[0],
         "odd half": counts[1],
         "major": counts[2],
+        "less jobs": counts[3],
     }.items():
         print(f"{file.stem:<8}{part:<12}{spell(*row)}", flush=True)
 

@@ -78,7 +78,7 @@ def _stamp(module: str) -> bytes:
     """
     imports = re.compile(rf"^from ({module.partition('.')[0]}\.[\w.]+) import", re.MULTILINE)
     digest, reached = blake2b(), [module]
-    for path in sorted(Path(sys.modules[module].__file__ or "").parent.glob("*.py")):
+    for path in sorted(Path(sys.modules[module].__file__ or "").parent.rglob("*.py")):
         digest.update(path.read_bytes())
     for name in reached:
         source = Path(sys.modules[name].__file__ or "").read_text("utf-8")

@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamd.compiled import Array, Flags, Floats, Ints
-from streamd.learn.anomaly import judge, loop
-from streamd.learn.anomaly.density import Density
+from streamd.learn.anomaly import loop
+from streamd.learn.anomaly.densities.density import Density
+from streamd.learn.anomaly.densities.gaussian import Gaussian
+from streamd.learn.anomaly.densities.series import Series
 from streamd.learn.anomaly.forecast import READY
-from streamd.learn.anomaly.gaussian import Gaussian
 from streamd.learn.anomaly.incident import INCIDENT, PLACES, News, Phase, Policy
 from streamd.learn.anomaly.labels import BINS
 from streamd.learn.anomaly.limits import SHARED, Limits, is_fixed, limit_of
 from streamd.learn.anomaly.loop import Stream, Verdicts, Watched
-from streamd.learn.anomaly.peers import ENOUGH_OF_ALL, Peers
-from streamd.learn.anomaly.readings import READING
+from streamd.learn.anomaly.readings import MOMENT, READING
 from streamd.learn.anomaly.rules import DAMPED, RESTS, RULE, Rules
 from streamd.learn.anomaly.seats import Seats, seat_of
-from streamd.learn.anomaly.series import Series
+from streamd.learn.anomaly.signs import errors
+from streamd.learn.anomaly.signs.peers import ENOUGH_OF_ALL, Peers
 from streamd.state import Rows
 
 
@@ -86,7 +87,7 @@ class Detector:
         self.seat_axis = store.rows("seat", most=key.capacity) if forecast is True else forecast or None
         self.seats = Seats.declare(axes, self.seat_axis) if self.seat_axis else None
         news = np.zeros(PLACES, [("news", np.int64), ("relearn", np.bool_)])
-        work = self.readings, news, np.zeros((3, density.features)), np.zeros(1, loop.MOMENT)
+        work = self.readings, news, np.zeros((3, density.features)), np.zeros(1, MOMENT)
         self._watched = Watched(self.keys, self.incidents, self.marks, self._labelled, *work, habits)
         self._asked = self._stored_ask = [rate, budget]
         store.custom("asked", lambda: self._asked, lambda stored: setattr(self, "_stored_ask", stored))
@@ -117,9 +118,9 @@ class Detector:
     ) -> Iterator[Notice]:
         """Judge and learn each event. Yields as incidents open, change and close, before learning more."""
         state = self.density.kernels, self.seats, self.peers, self._watched, self._limits, self._rules, self._policy
-        at, why, detail = 0, loop.DONE, 2 if len(verdicts.expected) else int(with_density)
+        at, why = 0, loop.DONE
         while at < len(stream.x):
-            at, why = loop.run(*state, stream, verdicts, at, why == loop.NEWS, learning, detail)
+            at, why = loop.run(*state, stream, verdicts, at, why == loop.NEWS, learning, with_density)
             if why == loop.REFIT:
                 self.density.refit(int(stream.rows[at]))
                 at += 1
@@ -177,7 +178,7 @@ class Detector:
         if self.progress(row) < 1:
             return math.nan
         if (forecasters := self.forecasters(row)) is not None:
-            return float(judge.log_peak(forecasters)) - 0.5 * self.limit(row) ** 2
+            return float(errors.log_density(forecasters, self.limit(row)))
         return self.density.log_density_at(row, self.limit(row))
 
     def absorb(self, rows: Ints, other: "Detector", their_rows: Ints) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamd.compiled import Array
-from streamd.learn.anomaly.density import cold, hot
+from streamd.learn.anomaly.inline import cold, hot
 from streamd.learn.anomaly.readings import DAY, MINUTE, Fault
 
 
@@ -91,7 +91,14 @@ LASTING, LASTING_EVENTS = 30 * MINUTE, 30
 _TOGETHER, _TOGETHER_EVENTS = 15 * MINUTE, 10  # features that break within both of these are one incident
 _UNTIMED_PATIENCE, _MOST_PATIENCE = 200, 100_000  # events
 _CLIMBS = 3  # new highs after which it is a trend
-_REMEMBERED = 7 * DAY
+_CLIMB, _DOUBLING = 1.1, 7  # a new high is this many times the last, and the user hears again after so many
+_CLEAR = 3.0  # deviations that are more than noise
+_AWAY_RATE = 0.3
+_BACK = 0.35  # of its jump: a feature this near to its old level has returned to it
+_REMEMBERED = 7 * DAY  # an old level is, for so long
+_FEW = 3  # events, without which nothing has lasted
+_UNHEARD = 16  # events that lack an incident's features count as one calm event
+_TIMES_KNOWN = 10  # a shift that has lasted so many times as long as its key was known is the new normal
 
 
 class Policy(NamedTuple):
@@ -111,6 +118,7 @@ class Case(NamedTuple):
     readings: Array
     news: Array
     """For each place: what to tell, and whether its features must be learned anew."""
+    moment: Any
 
 
 @hot
@@ -120,20 +128,37 @@ def phase_of(incidents: Array, mark: int) -> int:
 
 
 @hot
+def is_settling(phase: int) -> bool:
+    """Whether its features are being learned anew."""
+    return Phase.SETTLING.value <= phase <= Phase.RETURNING.value
+
+
+@hot
 def is_forming(incident: Any, key: Any) -> bool:
     return bool(_events(incident, key) <= _TOGETHER_EVENTS and incident["elapsed"] <= _TOGETHER)
 
 
 @cold
-def is_upset(case: Case) -> bool:
-    """Whether a feature is away or has lately moved, so that the key's correlations are out of date."""
-    upset = False
+def is_any_settling(case: Case) -> bool:
+    settling = False
     for incident in case.incidents:
-        if incident["phase"] == Phase.SHIFTED.value:
-            upset |= _events(incident, case.key) * case.key["every"] < _REMEMBERED
-        elif incident["phase"] != Phase.IDLE.value:
-            upset |= incident["phase"] < Phase.SILENT.value or incident["fault"] != Fault.JOINT.value
+        settling |= is_settling(incident["phase"])
+    return settling
+
+
+@cold
+def is_upset(case: Case) -> bool:
+    """Whether a feature is away or is being learned anew, so that the key's correlations say nothing."""
+    upset = is_any_settling(case)
+    for incident in case.incidents:
+        upset |= incident["phase"] >= Phase.SILENT.value and incident["fault"] != Fault.JOINT.value
     return upset
+
+
+@hot
+def heeds_correlations(case: Case, upset: bool, j: int) -> bool:
+    """One feature's broken correlation makes its partners look odd too, so only it is followed."""
+    return not case.key["busy"] or (case.marks[j] & OWNER > 0 and not upset)
 
 
 @hot
@@ -193,7 +218,7 @@ def _admit(case: Case) -> None:
 
 @cold
 def _is_back(incident: Any, key: Any, reading: Any) -> bool:
-    near = abs(reading["level"] - incident["origin"]) < 0.35 * abs(reading["level"] - reading["baseline"])
+    near = abs(reading["level"] - incident["origin"]) < _BACK * abs(reading["level"] - reading["baseline"])
     return bool(
         near and incident["phase"] == Phase.SHIFTED.value and _events(incident, key) * key["every"] < _REMEMBERED
     )
@@ -228,11 +253,11 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
                 moved = _track(case, place, reading)
     if restless and (incident["stalled"] == math.inf or _has_outlasted(incident, case.key, policy, events)):
         return Turn.OUTLASTS.value
-    lasts = events >= LASTING_EVENTS or (events >= 3 and incident["elapsed"] >= LASTING)
+    lasts = events >= LASTING_EVENTS or (events >= _FEW and incident["elapsed"] >= LASTING)
     if wanted > MAJOR_STRENGTH or (grave and lasts):
         incident["wait"] = 0
         return Turn.WORSENS.value
-    incident["wait"] = 0 if restless or wanted > 1 else incident["wait"] + (heard or not events % 16)
+    incident["wait"] = 0 if restless or wanted > 1 else incident["wait"] + (heard or not events % _UNHEARD)
     enough = LASTING_EVENTS if case.key["unsteady"] else cool_down
     if incident["wait"] >= enough or (
         incident["wait"] >= policy.cool_down and incident["wait"] * case.key["every"] >= LASTING
@@ -247,19 +272,21 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
 def _track(case: Case, place: int, reading: Any) -> bool:
     """Follow the leading feature's distance from where it was, and tell whether it is still well away."""
     incident, away = case.incidents[place], _bounded(reading["level"] - case.incidents[place]["origin"])
-    incident["away"] += 0.3 * (away - incident["away"])
+    incident["away"] += _AWAY_RATE * (away - incident["away"])
     if math.isnan(incident["away"]) or is_forming(incident, case.key):
         incident["away"] = away
         incident["furthest"] = away if abs(away) > abs(incident["furthest"]) else incident["furthest"]
     elif (
-        abs(incident["away"]) > 1.1 * abs(incident["furthest"]) + 3 * reading["deviation"]
+        abs(incident["away"]) > _CLIMB * abs(incident["furthest"]) + _CLEAR * reading["deviation"]
         and incident["stalled"] < math.inf
     ):
         incident["furthest"], incident["climbs"] = incident["away"], min(incident["climbs"], 254) + 1
         incident["stalled"] = 0.0
-        if incident["climbs"] % 7 == _CLIMBS and incident["phase"] >= Phase.MINOR.value:  # seven tenths double it
+        if incident["climbs"] % _DOUBLING == _CLIMBS and incident["phase"] >= Phase.MINOR.value:
             case.news[place]["news"] = News.CLIMBING.value
-    return bool(min(abs(away), abs(incident["away"])) > max(0.5 * abs(incident["furthest"]), 3 * reading["deviation"]))
+    return bool(
+        min(abs(away), abs(incident["away"])) > max(abs(incident["furthest"]) / 2, _CLEAR * reading["deviation"])
+    )
 
 
 @cold
@@ -272,7 +299,7 @@ def _has_outlasted(incident: Any, key: Any, policy: Policy, events: int) -> bool
         return events >= _UNTIMED_PATIENCE
     share = incident["stalled"] / incident["elapsed"] if incident["elapsed"] else 1.0
     known = _MOST_PATIENCE if incident["fault"] == Fault.PEERS.value else key["count"] - events
-    return bool(incident["stalled"] >= DAY or events * share >= min(10 * known, _MOST_PATIENCE))
+    return bool(incident["stalled"] >= DAY or events * share >= min(_TIMES_KNOWN * known, _MOST_PATIENCE))
 
 
 @cold
@@ -286,7 +313,7 @@ def _turn(case: Case, place: int, turn: int) -> None:
         return
     incident["since"], incident["wait"] = case.key["count"] & 0xFFFF_FFFF, 0
     incident["elapsed"] = incident["stalled"] = 0.0
-    case.news[place]["relearn"] = Phase.SETTLING.value <= after <= Phase.RETURNING.value
+    case.news[place]["relearn"] = is_settling(after)
     if after <= Phase.SHIFTED.value:
         _release(case, place, after == Phase.SHIFTED.value)
     if news == News.RECOVERED.value:

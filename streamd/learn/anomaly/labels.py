@@ -1,13 +1,15 @@
 """Labels choose the threshold: the one with the best F1 = 2PR/(P + R)."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamd.compiled import Floats
-from streamd.learn.anomaly.density import cold, hot
+from streamd.learn.anomaly.inline import cold, hot
 
+_CHOSEN_EVERY = 64  # labels of normal events, which are common, between choices of the threshold
 BINS = 1024
 """Labelled scores are counted in bins: 0.007 wide near zero, and 0.7% wide far from it."""
 EVIDENCE = 5
@@ -74,3 +76,12 @@ def _best_cut(counts: Floats) -> tuple[int, int, float]:
             elif below < 0:
                 below = place
     return below, above, best
+
+
+@cold
+def learn_label(shared: Any, labelled: Floats, score: float, real: int, anomalous: bool) -> None:
+    shared["confusion"][real, int(anomalous)] += 1
+    count_label(labelled, score, real)
+    shared["labels"] += 1
+    if real or not shared["labels"] % _CHOSEN_EVERY:
+        shared["from_labels"] = labelled_threshold(labelled)

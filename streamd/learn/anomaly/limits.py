@@ -12,9 +12,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamd.compiled import Array
-from streamd.learn.anomaly.density import Habits, cold, hot
+from streamd.learn.anomaly.densities.density import Habits
+from streamd.learn.anomaly.inline import cold, hot, larger
 from streamd.state import Field
 
+NOMINAL = Habits().least
+"""The score of a forecaster's sign that has a strength of 1."""
 UNTIMED_RATE = 1e-4
 """What a budget allows each event that has no time."""
 SHARED: dict[str, Any] = {
@@ -29,7 +32,9 @@ SHARED: dict[str, Any] = {
     "confusion": Field(np.int64, shape=(2, 2)),  # labelled events, by whether real and whether anomalous
 }
 
-_FIRST_STEP, _LEAST_STEP = 0.25, 0.04
+_FIRST_STEP, _LEAST_STEP, _HALVED = 0.25, 0.04, 4  # of the factor's logarithm; the first is halved after so many moves
+_STRICT, _PER_RATE, _STRICTEST = 1.3, 0.2, 1.5  # a rate's first factor, at one in 10,000; its power; and its most
+_MOST_ALLOWED = 0.1  # incidents, for one gap between events
 _TAME, _TAIL_MARGIN = 2.6, 2.2  # under a rate, a usual peak above a Gaussian's adds this many times the difference
 _WARY = 0.6  # a threshold under a rate is higher by this share, until there have been events enough to test it
 _OVERSPENT = 1.8  # the further step for an incident that comes long before a rate has allowed one
@@ -53,7 +58,7 @@ class Limits(NamedTuple):
 
     @classmethod
     def of(cls, shared: Array, habits: Habits, rate: float, budget: float, epsilon: float | None) -> Self:
-        strictness = min(1.3 * (1e-4 / rate) ** 0.2, 1.5) if rate else 1.0
+        strictness = min(_STRICT * (UNTIMED_RATE / rate) ** _PER_RATE, _STRICTEST) if rate else 1.0
         least = -NormalDist().inv_cdf(rate) if rate else habits.least
         margin = _TAIL_MARGIN * strictness**2 if rate else habits.margin
         return cls(shared, math.nan if epsilon is None else math.log(epsilon), rate, budget, least, margin, strictness)
@@ -71,12 +76,13 @@ def limit_of(limits: Limits, key: Any, forecast: bool) -> float:
         own = limits.least + limits.margin * max(key["usual"] - _TAME, 0.0)
         own *= 1 + _WARY / (1 + shared["moves"]) ** 2
     else:
-        own = max(limits.least, limits.margin * key["usual"])
+        own = own_limit(limits.least, limits.margin, key)
     return float(shared["factor"] * own)
 
 
-NOMINAL = Habits().least
-"""The score of a forecaster's sign that has a strength of 1."""
+@hot
+def own_limit(least: float, margin: float, key: Any) -> float:
+    return larger(least, margin * key["usual"])
 
 
 @hot
@@ -91,7 +97,7 @@ def accrue(limits: Limits, clock: int) -> None:
     shared, allowance = limits.shared[0], limits.rate
     if limits.budget:
         passed = clock - shared["clock"] if shared["clock"] else 0
-        allowance = min(max(limits.budget * passed, 0.0), 0.1) if clock else UNTIMED_RATE
+        allowance = min(max(limits.budget * passed, 0.0), _MOST_ALLOWED) if clock else UNTIMED_RATE
         shared["clock"] = clock
     if allowance:
         shared["accrued"] += allowance
@@ -111,7 +117,7 @@ def spend(limits: Limits) -> None:
 
 @hot
 def _move(shared: Any, incidents: float) -> None:
-    step = max(_FIRST_STEP / (1 + shared["moves"] / 4), _LEAST_STEP)
+    step = max(_FIRST_STEP / (1 + shared["moves"] / _HALVED), _LEAST_STEP)
     shared["moves"] += abs(incidents)
     shared["log_factor"] = max(shared["log_factor"] + step * incidents, _LOOSEST)
     shared["factor"] = math.exp(shared["log_factor"])

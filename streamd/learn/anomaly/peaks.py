@@ -6,7 +6,7 @@ however large the fault is.
 
 import math
 
-from streamd.learn.anomaly.density import cold, hot
+from streamd.learn.anomaly.inline import cold, hot, larger, smaller
 from streamd.learn.anomaly.readings import HOUR
 
 SHORTEST, GROWTH = 24, 6
@@ -26,15 +26,15 @@ _STEEPNESS = 3.0  # a peak within a tenth or so of the usual one takes less than
 
 
 @hot
-def is_block_over(events: int, count: int, every: float) -> bool:
-    """Given the events in this block and in all, and the milliseconds between them."""
-    return events >= SHORTEST and (events * GROWTH >= count or (events >= FULL and events * every >= LONGEST))
+def is_block_over(events: int, count: int, every: float, full: int) -> bool:
+    """Given the events in this block and in all, the milliseconds between them, and how many a block needs."""
+    return events >= SHORTEST and (events * GROWTH >= count or (events >= full and events * every >= LONGEST))
 
 
 @hot
 def next_unrest(unrest: float, alarmed: bool) -> float:
     """The count that `HABIT` bounds, after one more event."""
-    return min(max(unrest + alarmed - 1 / _FORGOTTEN, 0.0), 2 * HABIT)
+    return smaller(larger(unrest + alarmed - 1 / _FORGOTTEN, 0.0), 2 * HABIT)
 
 
 @cold

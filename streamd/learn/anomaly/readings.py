@@ -1,4 +1,4 @@
-"""What the steps tell one another of the event in hand: a record for each feature."""
+"""What the steps tell one another of the event in hand: one moment, and a reading for each feature."""
 
 from enum import IntEnum
 
@@ -27,6 +27,28 @@ class Fault(IntEnum):
     """A young key is unlike its group."""
 
 
+MOMENT = np.dtype(
+    [
+        ("row", np.int64),
+        ("seat", np.int64),  # or -1
+        ("time", np.int64),
+        ("local_time", np.int64),
+        ("slot", np.int64),
+        ("passed", np.float64),  # milliseconds since the key's last event
+        ("score", np.float64),  # NaN during warm-up
+        ("log_p", np.float64),
+        ("whole", np.float64),  # the density's own score, of each view of the event
+        ("wanted", np.float64),
+        ("rest", np.float64),
+        ("limit", np.float64),  # and its threshold
+        ("breadth", np.float64),
+        ("joint", np.float64),  # the strength of the signs that span features
+        ("unlike", np.float64),  # the key's distance from its peers
+        ("anomalous", np.bool_),
+        ("stirred", np.bool_),  # it may matter to an incident
+    ],
+    align=True,
+)
 READING = np.dtype(
     [
         ("value", np.float64),  # NaN if it is missing
@@ -44,14 +66,16 @@ READING = np.dtype(
         ("sudden", np.bool_),
         ("season", np.float64),
         ("known", np.float64),  # the rhythm as the profile has it, or NaN
-        ("inputs", np.float64, 8),
-        ("gains", np.float64, 8),
         ("errors", np.float64, 3),  # the residual, and the quick and slow averages of the error
         ("distances", np.float64, 3),  # before averaging
-        ("scales", np.float64, 3),
         ("unexcused", np.float64),  # the strength, before the calendar and the feature's record temper it
-        ("excuse", np.float64),
+        ("excused", np.float64),  # and after the calendar alone
+        ("unexplained", np.float64),  # its distance from what the other features imply, in deviations
+        ("implied_deviation", np.float64),  # one of those, or infinity if they imply nothing
+        ("broken", np.float64),  # the strength of that
         ("share", np.float64),  # of the key's breadth
+        ("inputs", np.float64, 8),  # room for the regression to work in
+        ("gains", np.float64, 8),
     ],
     align=True,
 )

@@ -1,12 +1,12 @@
 """Which departures the user does not want to hear of."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamd.compiled import Array, Floats
-from streamd.learn.anomaly.density import cold
+from streamd.learn.anomaly.inline import cold
 
 TRANSFORMS = {"log": 1, "sqrt": 2}
 RULE = np.dtype([("direction", np.float64), ("least", np.float64), ("transform", np.int64)])
@@ -18,7 +18,9 @@ RESTS = {"last": np.float64, "resting": np.bool_, "rests": np.int64, "steps": np
 WATCHED = 256
 """Rests are looked for in each key's first events, this many."""
 
-_EVIDENCE, _BLIP = 8, 2.5  # in steps
+_EVIDENCE, _MOSTLY = 8, 4  # the steps that show a feature to rest, and its rests for each
+_ODD, _BLIP = 3.0, 2.5  # a blip is more deviations than the first, and fewer steps than the second
+_BLIP_LASTS = 2  # events
 
 
 class Rules(NamedTuple):
@@ -59,8 +61,10 @@ def learn_rests(rests: Array, x: Floats) -> None:
 
 
 @cold
-def is_blip(rests: Array, j: int, departure: float, deviation: float) -> bool:
+def is_blip(rules: Rules, key: Any, j: int, departure: float, deviation: float) -> bool:
     """Whether a feature that mostly rests looks odd only for a step or two, of the kind that it often takes."""
-    feature = rests[j]
-    mostly_rests = feature["steps"] >= _EVIDENCE and feature["rests"] > 4 * feature["steps"]
-    return bool(mostly_rests and 3 * deviation < abs(departure) < _BLIP * feature["step"])
+    feature = rules.rests[j]
+    mostly_rests = feature["steps"] >= _EVIDENCE and feature["rests"] > _MOSTLY * feature["steps"]
+    return bool(
+        mostly_rests and key["odd"] < _BLIP_LASTS and _ODD * deviation < abs(departure) < _BLIP * feature["step"]
+    )

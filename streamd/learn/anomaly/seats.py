@@ -10,14 +10,29 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamd.compiled import Array
-from streamd.learn.anomaly import rhythm
-from streamd.learn.anomaly.density import Axes, cold, hot
-from streamd.learn.anomaly.forecast import FORECASTER
+from streamd.learn.anomaly import forecast, regression, rhythm, training
+from streamd.learn.anomaly.densities.density import Axes
+from streamd.learn.anomaly.inline import cold, hot
 from streamd.learn.anomaly.readings import DAY, HOUR
+from streamd.learn.anomaly.signs import breadth, correlation, errors, jobs, ranges, rests
 from streamd.state import Field, Rows
 
 EARNED = 32
 """Events after which a key is given a seat."""
+YOUNG = 200
+"""And those for which its Gaussian is then still heeded, beside its forecasters."""
+
+_EACH_EVENT = (
+    forecast.FIELDS
+    | errors.FIELDS
+    | breadth.FIELDS
+    | correlation.FIELDS
+    | training.FIELDS
+    | rests.FIELDS
+    | ranges.FIELDS
+)
+_FORECASTER = _EACH_EVENT | rhythm.FIELDS | jobs.FIELDS | training.START | regression.UNCERTAINTY
+_PROFILE = rhythm.PROFILE | jobs.CALENDAR | jobs.KEPT
 
 _RETRY = 64  # events between a key's tries, while there is no room
 _IDLE = DAY  # after which a seat may go to another key
@@ -32,7 +47,7 @@ class Seats(NamedTuple):
     profiles: Array
     """By seat, feature and slot."""
     calendars: Array
-    """By seat and slot: the peaks of the key's breadth."""
+    """By seat and slot: the peaks of the signs that span features."""
     room: Array
     """One record."""
     own: int
@@ -45,12 +60,12 @@ class Seats(NamedTuple):
     def declare(cls, axes: Axes, axis: Rows) -> Self:
         store, key, feature = axes
         counts = dict.fromkeys(("count", "age", "time", "slot", "blocks", "block_events"), np.int64)
-        breadth = dict.fromkeys(("usual", "peak", "slot_peak", "breadth", "excuse"), np.float64)
+        joint = {"slot_peak": np.float64} | breadth.SEAT | correlation.SEAT
         tables = (
-            store.table("seats", axis, owner=Field(np.int64, refers=key), **counts, **breadth),
-            store.table("forecasters", axis, feature, **FORECASTER),
-            store.table("profiles", axis, feature, rhythm.SLOTS, **rhythm.PROFILE),
-            store.table("calendars", axis, rhythm.SLOTS, **rhythm.CALENDAR),
+            store.table("seats", axis, owner=Field(np.int64, refers=key), **counts, **joint),
+            store.table("forecasters", axis, feature, **_FORECASTER),
+            store.table("profiles", axis, feature, rhythm.SLOTS, **_PROFILE),
+            store.table("calendars", axis, rhythm.SLOTS, **jobs.CALENDAR),
         )
         room = store.table("room", 1, used=np.int64, keys=np.int64, hand=np.int64)
         a, b, c, d = (

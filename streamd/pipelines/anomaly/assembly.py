@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from streamd.learn.anomaly import Detector, Gaussian, Mixture, Series
-from streamd.learn.anomaly.density import Axes, Density
-from streamd.learn.anomaly.peers import Peers
+from streamd.learn.anomaly.densities.density import Axes, Density
 from streamd.learn.anomaly.rules import RULE, TRANSFORMS
+from streamd.learn.anomaly.signs.peers import Peers
 from streamd.pipelines.anomaly.settings import AnomalySettings, Rate, Time
 from streamd.state import Rows
 

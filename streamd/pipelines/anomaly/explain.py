@@ -7,6 +7,7 @@ import numpy as np
 
 from streamd.compiled import Array, Flags, Floats
 from streamd.learn.anomaly.readings import HOUR, Fault
+from streamd.learn.anomaly.signs.ranges import JUDGED, LOW, VALUE
 
 RANGE = 3.0
 """A feature's expected range is this many standard deviations either side of its usual value."""
@@ -48,16 +49,14 @@ def explain(evidence: Evidence, slope: float | None = None) -> Explanation:
     scored = np.flatnonzero(~np.isnan(readings["value"] + readings["deviation"]))
     blame = (np.minimum(readings["wanted"], 1e100) * evidence.blamed) ** 2
     fault = Fault(readings["fault"][np.argmax(blame)]) if slope is None else Fault.TREND
-    if fault is Fault.JOINT and evidence.correlation is not None:
+    by_feature = evidence.forecasters is not None and readings["broken"].max() > 1
+    if fault is Fault.JOINT and evidence.correlation is not None and not by_feature:
         blame[scored] = _joint_blame(
             readings[scored], evidence.blamed[scored], evidence.correlation[np.ix_(scored, scored)]
         )
     shares = blame / (blame.sum() or 1.0)
     order = scored[np.argsort(-shares[scored], kind="stable")[:LISTED]].tolist() or [int(np.argmax(blame))]
-    value, (usual, low, high) = (
-        evidence.raw.tolist(),
-        in_own_units(evidence.undo, readings["expected"], readings["deviation"]).tolist(),
-    )
+    value, (usual, low, high) = evidence.raw.tolist(), _ranges(evidence).tolist()
     features = [
         {
             "name": names[j],
@@ -70,6 +69,15 @@ def explain(evidence: Evidence, slope: float | None = None) -> Explanation:
     ]
     sentence, details = _describe(evidence, fault, order, features, slope)
     return Explanation(sentence, details | {"features": features}, [names[j] for j in order])
+
+
+def _ranges(evidence: Evidence) -> Floats:
+    """As `in_own_units`, but never below zero for a feature that has never been."""
+    ranges = in_own_units(evidence.undo, evidence.readings["expected"], evidence.readings["deviation"])
+    if evidence.forecasters is not None:
+        positive = evidence.undo(evidence.forecasters["ranges"][:, VALUE, JUDGED, LOW]) >= 0
+        ranges[:, positive] = np.maximum(ranges[:, positive], 0)
+    return ranges
 
 
 def _describe(

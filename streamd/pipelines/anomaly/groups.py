@@ -7,8 +7,8 @@ from streamd.compiled import Array, Ints
 from streamd.engine.features.frame import Frame
 from streamd.engine.keys.table import KeyTable
 from streamd.events.values.keys import key_parts
-from streamd.learn.anomaly.density import Axes
-from streamd.learn.anomaly.peers import ENOUGH, ENOUGH_OF_ALL, Peers
+from streamd.learn.anomaly.densities.density import Axes
+from streamd.learn.anomaly.signs.peers import ENOUGH, ENOUGH_OF_ALL, Peers
 from streamd.pipelines.anomaly.settings import AnomalySettings
 
 MOST = 30_000

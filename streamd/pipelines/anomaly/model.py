@@ -18,7 +18,7 @@ from streamd.engine.step import Job, Step
 from streamd.errors import InvalidRequestError, NotFoundError
 from streamd.events.texts import present
 from streamd.learn.anomaly import Mixture
-from streamd.learn.anomaly.density import Axes
+from streamd.learn.anomaly.densities.density import Axes
 from streamd.learn.anomaly.incident import Phase
 from streamd.learn.anomaly.loop import Stream, Verdicts
 from streamd.pipelines.anomaly.alerts import TYPE, Alerts

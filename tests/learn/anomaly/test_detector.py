@@ -54,6 +54,16 @@ def test_a_given_rate_is_not_kept_by_silence(model):
     assert len(opened(model, noise(60_000), rate=1e-3)) > 30
 
 
+def test_plain_noise_sets_no_records():
+    assert len(opened(AUTO, noise(200_000, 1), keys=100, every=3000)) <= 1
+
+
+def test_a_sensor_is_as_sharp_after_a_day_as_after_an_hour():
+    x, faults = noise(100_000, 1), list(range(5000, 100_000, 10_000))
+    x[faults] = 8
+    assert opened(AUTO, x) == faults
+
+
 @pytest.mark.parametrize("model", [AUTO, MODELS["diagonal"]])
 def test_a_thousand_healthy_keys_are_quiet(model):
     assert len(opened(model, noise(1_000_000, 1), keys=1000, every=10)) <= 3
@@ -113,7 +123,7 @@ def test_a_lasting_shift_under_the_threshold_is_one_incident_too(seed):
     x[2000, 0] += 10
     found = [(event, signal) for event, signal in signals(AUTO, x, every=300_000) if event >= 600]
     assert [signal for _, signal in found] == [OPENED, ADAPTED, OPENED, RECOVERED]
-    assert (found[0][0] < 650, found[2][0]) == (True, 2000)
+    assert (found[0][0] < 620, found[2][0]) == (True, 2000)
 
 
 @pytest.mark.parametrize("model", [Gaussian, Mixture])

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from streamd.learn.anomaly import Detector, Gaussian, best_log_epsilon
-from streamd.learn.anomaly.distance import sigmas, squares_at
+from streamd.learn.anomaly.densities.distance import sigmas, squares_at
 
 
 def correlated(rows, features=4):

@@ -10,14 +10,16 @@ from streamd.learn.anomaly.loop import Stream
 from streamd.learn.anomaly.peaks import UPPER_QUARTILE, next_usual
 from streamd.learn.anomaly.readings import DAY, MINUTE
 from streamd.learn.anomaly.seats import EARNED
+from streamd.learn.anomaly.signs import jobs
 
 START = 20_000 * DAY
 
 
 def run(x, every=1000, muted=False, detector=None, forecast=True):
-    detector, rows = detector or Detector(Gaussian(1), forecast=forecast), np.zeros(len(x), np.int64)
+    x = x.reshape(len(x), -1)
+    detector, rows = detector or Detector(Gaussian(x.shape[1]), forecast=forecast), np.zeros(len(x), np.int64)
     times, verdicts = START + every * np.arange(len(x)), detector.verdicts(len(x), bands=True)
-    stream = Stream(x[:, None].copy(), rows, times, times, times, muted=np.full(len(x), muted))
+    stream = Stream(x.copy(), rows, times, times, times, muted=np.full(len(x), muted))
     return detector, verdicts, [(event, news) for event, _, news in detector.watch(stream, verdicts)]
 
 
@@ -63,6 +65,44 @@ def test_the_usual_peak_is_the_upper_quartile_of_peaks_whatever_the_faults(fault
     for blocks, peak in enumerate(np.where(random.random(2000) < faults, 1e9, peaks)):
         usual.append(next_usual(usual[-1], peak, blocks, 3.5, UPPER_QUARTILE))
     assert np.mean(usual[200:]) == pytest.approx(np.quantile(peaks, 0.75), rel=0.1)
+
+
+def test_a_spike_is_scored_by_its_residual_over_the_threshold():
+    x = np.random.default_rng(0).normal(size=3000)
+    detector, verdicts, _ = run(x)
+    residuals = np.abs(x - verdicts.expected[:, 0, 0])[100:]
+    limit = detector.forecasters(0)["limits"][0, 0]
+    assert 1.5 < limit / np.quantile(residuals[:2800].reshape(7, -1).max(axis=1), 0.75) < 2.9
+    later = run(np.array([-30.0]), muted=True, detector=detector)[1]
+    assert later.score[0] / detector.limit() == pytest.approx(30 / limit, rel=0.02)
+
+
+def test_what_the_others_imply_is_the_conditional_gaussian():
+    x = np.random.default_rng(0).normal(size=(400, 4)) @ (np.ones((4, 4)) + 0.3 * np.eye(4))
+    detector = run(x, detector=Detector(Gaussian(4, robust=False), forecast=True))[0]
+    precision, event = np.linalg.inv(np.cov(x[:-1].T, ddof=0)), x[-1] - x[:-1].mean(axis=0)
+    np.testing.assert_allclose(detector.readings["implied_deviation"], precision.diagonal() ** -0.5, rtol=1e-6)
+    np.testing.assert_allclose(detector.readings["unexplained"], precision @ event / precision.diagonal() ** 0.5, 1e-6)
+
+
+def test_the_spreads_behind_breadth_are_root_mean_squares():
+    x = np.column_stack([echoing(4000), np.random.default_rng(1).uniform(size=4000)])
+    detector, verdicts, _ = run(x)
+    residuals = (x - verdicts.expected[:, 0])[100:]
+    spreads = np.column_stack([np.sqrt((residuals**2).mean(axis=0)), x.std(axis=0)])
+    np.testing.assert_allclose(detector.forecasters(0)["spreads"], spreads, rtol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_jobs_usual_strength_follows_from_the_sorted_past(seed):
+    calendar = Detector(Gaussian(1), forecast=True).seats.calendars[0]
+    strengths = np.random.default_rng(seed).lognormal(0, 1.5, 30)
+    for day, strength in enumerate(strengths):
+        jobs.note_peak(calendar, day * rhythm.SLOTS + 9, strength)
+    four, seven, weeks = (np.sort(strengths[days])[::-1] for days in (np.s_[-4:], np.s_[-7:], np.s_[-21::7]))
+    weekly = min(weeks[0], weeks[2] * (2 if weeks[2] > 1 else 1))
+    usual = max(min(four[1], 2 * four[2]), min(seven[1], 2 * seven[3]), weekly)
+    assert jobs.usual_strength(calendar, 30 * rhythm.SLOTS + 10, 30 * DAY) == pytest.approx(usual, rel=0.04)
 
 
 def test_incidents_are_runs_of_anomalous_events_less_than_a_cool_down_apart():

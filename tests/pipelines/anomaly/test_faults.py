@@ -76,10 +76,54 @@ def test_a_regular_job_is_quiet_unless_it_moves_or_fails_to_run(random, period, 
     assert [alert["at"] for alert in alerts] == pytest.approx(start, abs=40 * MINUTE)
 
 
+def test_a_nightly_job_that_varies_in_size_is_quiet_on_most_nights(random):
+    t = np.arange(0, 30 * DAY, 5 * MINUTE)
+    job = during(t % DAY, 2 * HOUR, 15 * MINUTE) * random.lognormal(np.log(40), 0.2, 30)[t // DAY]
+    assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 3
+
+
+def test_a_job_stays_excused_after_a_day_long_incident(random):
+    t = np.arange(0, 16 * DAY, 5 * MINUTE)
+    x = random.normal(size=(10, len(t)))
+    x[:3] += 40 * during(t % DAY, 2 * HOUR, 15 * MINUTE)
+    x[9] += 30 * (t >= 8 * DAY + HOUR)
+    alerts = opened(watch(t, **dict(zip("abcdefghij", x, strict=True))), 4 * DAY)
+    assert [(alert["feature"], alert["at"]) for alert in alerts] == [("j", 8 * DAY + HOUR)]
+
+
+def test_twenty_metrics_are_each_a_little_out_together(random):
+    t, names = np.arange(0, DAY, MINUTE), [f"m{j}" for j in range(20)]
+    x = random.uniform(-1.7, 1.7, (20, len(t))) + 3 * during(t, 20 * HOUR, MINUTE)
+    assert [alert["at"] for alert in opened(watch(t, **dict(zip(names, x, strict=True))))] == [20 * HOUR]
+
+
+def test_a_sensor_drifts_a_little_from_those_that_it_follows(random):
+    t = np.arange(2000)
+    a, b, c = random.normal(size=len(t)) + random.normal(0, 0.15, (3, len(t)))
+    run = watch(t, a=a, b=b + 0.7 * during(t, 1200, 400), c=c)
+    [alert], [end] = opened(run), records(run, "resolved")
+    assert (alert["feature"], alert["details"]["fault"]) == ("b", "correlation")
+    assert 1200 <= alert["at"] < 1220
+    assert 1600 <= end["at"] < 1650
+
+
+def test_a_plain_fault_among_correlated_features_is_not_blamed_on_the_others(random):
+    t = np.arange(3000)
+    a, b, c = random.normal(size=len(t)) + random.normal(0, 0.15, (3, len(t)))
+    [alert] = opened(watch(t, a=a, b=b + 12 * during(t, 1200, 100), c=c))
+    assert (alert["feature"], alert["details"]["fault"], alert["level"]) == ("b", "spike", "major")
+
+
+def test_a_ratio_is_never_expected_below_zero(random):
+    t = np.arange(0, 10 * HOUR, MINUTE)
+    alert = opened(watch(t, ratio=random.exponential(0.01, len(t)) + (t == 9 * HOUR)))[-1]
+    assert alert["details"]["features"][0]["expected"][0] == 0
+
+
 def test_office_hours_are_learned_with_their_weekends(random):
     t, holiday = np.arange(0, 40 * DAY, 5 * MINUTE), 37 * DAY
     busy = during(t % DAY, 9 * HOUR, 8 * HOUR) & (t // DAY % 7 < 5) & ~during(t, holiday, DAY)
-    alerts = opened(watch(t, users=10 + 50 * busy + random.normal(size=len(t))), 28 * DAY)
+    alerts = opened(watch(t, users=10 + 50 * busy + random.normal(size=len(t))), 21 * DAY)
     assert alerts[0]["at"] == pytest.approx(holiday + 9 * HOUR, abs=HOUR)
 
 
@@ -201,7 +245,7 @@ def test_a_night_time_error_ratio_goes_from_1_to_5_percent(random):
     run = feed(pipeline(["ratio"], derive={"ratio": "errors / requests"}), t, errors=errors, requests=requests)
     *others, alert = opened(run, 3 * DAY)
     assert (alert["at"], run.alerts[-1]["level"]) == (pytest.approx(start, abs=5 * MINUTE), "major")
-    assert len(others) <= 2
+    assert not others
 
 
 def test_a_p99_doubles_while_the_mean_hardly_moves(random):

@@ -53,13 +53,14 @@ def test_an_alert_explains_itself_as_of_its_event():
     assert results[601]["anomalous"]
 
 
-def test_one_of_fifty_correlated_sensors_decouples_within_its_range():
-    names, x = [f"s{j}" for j in range(50)], noise(2100, 51)
-    sensors = x[:, :1] + 0.15 * x[:, 1:]
-    sensors[2000:, 7] = x[2000:, 8].clip(-2, 2)
-    pipeline = harness(features=names)
+@pytest.mark.parametrize("given", [{}, {"model": "gaussian"}], ids=["auto", "gaussian"])
+def test_one_of_fifty_correlated_sensors_decouples_within_its_range(given):
+    names, x = [f"s{j}" for j in range(50)], noise(2100, 52)
+    sensors = x[:, :1] + 0.15 * x[:, 2:]
+    sensors[2000:, 7] = x[2000:, 1].clip(-2, 2)
+    pipeline = harness(features=names, **given)
     pipeline.feed(events(sensors, names))
-    assert 2000 <= fired_at(pipeline)[0] < 2040
+    assert 2000 <= fired_at(pipeline)[0] < 2020
     details = pipeline.alerts[0]["details"]
     assert details["features"][0]["name"] == details["broken_correlation"]["features"][0] == "s7"
     assert "correlation" in pipeline.alerts[0]["summary"]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamd.compiled import Array, Floats
-from streamd.learn.anomaly.density import WITHHELD, Axes, Density, Habits, cold, hot
-from streamd.learn.anomaly.distance import LOG_2PI, gap
+from streamd.learn.anomaly.densities.density import WITHHELD, Axes, Density, Habits
+from streamd.learn.anomaly.densities.distance import LOG_2PI, gap
+from streamd.learn.anomaly.inline import cold, hot
 from streamd.state import Field
 
 WARM_UP = 100
@@ -16,14 +17,15 @@ DELAY = 12
 """A shape becomes normal this many events after it is seen, so that a change cannot creep in unnoticed."""
 SPACING = 0.05
 """A shape this far from every centre, as a share of the feature's scale, becomes a centre."""
-WIDTH = 0.13 / 4
-"""Each component's standard deviation, as a share of the scale: the default threshold is a distance of 0.13."""
+WIDTH = 0.0325
+"""Each component's standard deviation, as a share of the scale: the default threshold is a seventh of it."""
 LASTING = 100
 """The events after which a level far beyond the range is no passing fault."""
 HORIZON = 5000
 """The events over which a feature's variance fades. Its range fades ten times slower."""
 
 _SEED = 9  # the first values, whose inner range bounds those that follow
+_NOISE_MEMORY, _MOST_NOISE = 500, 9.0  # in events, and in variances
 _HALF_HOUR, _DAY, _WEEK = 1_800_000, 48, 7 * 48
 
 _FEATURE: dict[str, Any] = {
@@ -48,7 +50,7 @@ class Series(Density):
     value for that half hour of the day or week. Distances are measured in √(range × 6σ).
     """
 
-    habits = Habits(least=4.0, margin=1.0, calm=1.0, cool_down=25, probation=150, withholds=False)
+    habits = Habits(least=4.4, margin=0.7, calm=0.8, cool_down=25, probation=150, withholds=False)
 
     def __init__(self, features: int | Axes, keys: int = 1) -> None:
         super().__init__(features, keys)
@@ -91,6 +93,9 @@ class _Shapes(NamedTuple):
             return math.nan, math.nan
         return state["origin"] + _expected(state, time, state["shape"][2]), math.sqrt(state["noise"])
 
+    def unexplained(self, row: int, feature: int) -> tuple[float, float]:
+        return 0.0, math.inf
+
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         for j in range(len(x)):
             if not math.isnan(x[j]) and trust != WITHHELD:
@@ -100,7 +105,7 @@ class _Shapes(NamedTuple):
                     _learn(state, x[j], time, self.squares)
         return False
 
-    def relearn_feature(self, row: int, feature: int) -> int:
+    def relearn_feature(self, row: int, feature: int, shift: float) -> int:
         return 0
 
 
@@ -173,7 +178,10 @@ def _learn(state: Any, raw: float, time: int, squares: Floats) -> None:
     state["variance"] = (1 - step) * (state["variance"] + step * difference * difference)
     state["low"] = min(state["low"] + (state["mean"] - state["low"]) / (10 * HORIZON), value)
     state["high"] = max(state["high"] + (state["mean"] - state["high"]) / (10 * HORIZON), value)
-    state["noise"] += ((value - _expected(state, time, state["shape"][2])) ** 2 - state["noise"]) / min(count, 500)
+    square = (value - _expected(state, time, state["shape"][2])) ** 2
+    if count > WARM_UP and state["noise"]:  # a shift is no noise
+        square = min(square, _MOST_NOISE * state["noise"])
+    state["noise"] += (square - state["noise"]) / min(count, _NOISE_MEMORY)
 
     shape, waiting = _next_shape(state, value, time), state["waiting"][count % DELAY]
     if count > DELAY:

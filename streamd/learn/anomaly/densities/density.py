@@ -7,29 +7,17 @@ method, and numba picks the right ones by the tuple's class.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from inspect import signature
-from typing import Any, NamedTuple, Protocol, Self, cast
+from typing import Any, NamedTuple, Protocol, Self
 
 import numba
-from numba.extending import overload_method, register_jitable
+from numba.extending import overload_method
 
-from streamd.compiled import Floats, Function
+from streamd.compiled import Floats
+from streamd.learn.anomaly.inline import OPTIONS
 from streamd.state import Labels, Rows, Store
 
 WITHHELD, ORDINARY, ADAPTING = range(3)
 """How an event is learned: not at all; with caution if it is unusual; as the new normal."""
-
-# Code that allocates nothing need not count references, which would cost more than the mathematics.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-
-
-def hot(function: Function) -> Function:
-    """A part of an `uncounted` kernel that runs on most events. Called from Python, it is plain Python."""
-    return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
-
-
-def cold(function: Function) -> Function:
-    """As `hot`, for a part that runs now and then."""
-    return cast(Function, register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 
 class Kernels(Protocol):
@@ -41,11 +29,17 @@ class Kernels(Protocol):
     def usual_value(self, row: int, feature: int, time: int) -> tuple[float, float]:
         """A feature's expected value and standard deviation, for the event that was just scored."""
 
+    def unexplained(self, row: int, feature: int) -> tuple[float, float]:
+        """How many deviations a feature of that event is from what the others imply, and that deviation."""
+
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         """Learn one event, and tell whether `Density.refit` is due."""
 
-    def relearn_feature(self, row: int, feature: int) -> int:
-        """Normal has changed. Prepare to learn it from the events that follow, and tell how many that takes."""
+    def relearn_feature(self, row: int, feature: int, shift: float) -> int:
+        """Normal has changed. Prepare to learn it from the events that follow, and tell how many that takes.
+
+        `shift` is how far the feature has moved, if that is known, or NaN.
+        """
 
 
 def _dispatch(name: str) -> None:
@@ -53,13 +47,11 @@ def _dispatch(name: str) -> None:
         return getattr(self.instance_class, name, None)
 
     choose.__signature__ = signature(getattr(Kernels, name))  # type: ignore[attr-defined]
-    overload_method(numba.types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS | {"forceinline": True})(
-        choose
-    )
+    overload_method(numba.types.BaseNamedTuple, name, strict=False, jit_options=OPTIONS | {"forceinline": True})(choose)
 
 
 # numba offers these names on every named tuple, so they must not be likely names of fields.
-for _name in ("score_event", "usual_value", "learn_event", "relearn_feature"):
+for _name in ("score_event", "usual_value", "unexplained", "learn_event", "relearn_feature"):
     _dispatch(_name)
 
 

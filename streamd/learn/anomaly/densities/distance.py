@@ -3,7 +3,7 @@
 import math
 
 from streamd.compiled import Floats
-from streamd.learn.anomaly.density import cold, hot
+from streamd.learn.anomaly.inline import cold, hot
 
 LOG_2PI = math.log(2 * math.pi)
 DEPARTURE = 1e4

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.compiled import Array, Floats, uncounted
-from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Axes, Density, Habits, cold, hot
-from streamd.learn.anomaly.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
+from streamd.learn.anomaly.densities.density import ORDINARY, WITHHELD, Axes, Density, Habits
+from streamd.learn.anomaly.densities.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
+from streamd.learn.anomaly.inline import cold, hot
 
 LEAST_SHRINKAGE, MOST_SHRINKAGE = 0.004, 0.1
 """A robust model pulls correlations towards zero, and more so the more events its Gaussian fails to explain."""
@@ -17,6 +18,8 @@ LEAST_WEIGHT = 0.1
 """Without a floor, the variance of a spiky feature would shrink for ever."""
 FURTHEST = 30.0
 """A robust model learns no value as further from the mean than this many standard deviations."""
+NARROWED = 3.0
+"""The other features imply something of one if they narrow its variance this many times."""
 
 _READY, _VARIED, _RESTARTED = 1, 2, 4  # the bits of `marks`
 _FIT = {
@@ -144,17 +147,23 @@ class _Diagonal(NamedTuple):
             return math.nan, math.nan
         return self.means[row, feature], math.sqrt(self.variances[row, feature])
 
+    def unexplained(self, row: int, feature: int) -> tuple[float, float]:
+        return 0.0, math.inf
+
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         if trust != WITHHELD or not self.robust:
             for j in range(len(x)):
                 _update(self, row, j, x[j], 1.0)
         return False
 
-    def relearn_feature(self, row: int, feature: int) -> int:
+    def relearn_feature(self, row: int, feature: int, shift: float) -> int:
         if not self.robust:
             return 0
-        self.weights[row, feature] = 0
-        self.marks[row, feature] &= _READY
+        if math.isfinite(shift):  # which keeps its correlations
+            self.means[row, feature] += shift
+        else:
+            self.weights[row, feature] = 0
+            self.marks[row, feature] &= _READY
         return self.warm_up
 
 
@@ -248,6 +257,16 @@ class _Full(NamedTuple):
     def usual_value(self, row: int, feature: int, time: int) -> tuple[float, float]:
         return self.marginals.usual_value(row, feature, time)
 
+    def unexplained(self, row: int, feature: int) -> tuple[float, float]:
+        along = precision = 0.0
+        for k in range(feature, len(self.work[0])):  # `score_event` left the whitened event there
+            along += self.whiteners[row, feature, k] * self.work[0, k]
+            precision += self.whiteners[row, feature, k] ** 2
+        if not precision * self.marginals.variances[row, feature] > NARROWED:
+            return 0.0, math.inf
+        deviation = 1 / math.sqrt(precision)
+        return along * deviation, deviation
+
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         marginals, size = self.marginals, len(x)
         weight = _weight(marginals.robust, score, trust)
@@ -272,8 +291,8 @@ class _Full(NamedTuple):
             _factorise(self, row)
         return False
 
-    def relearn_feature(self, row: int, feature: int) -> int:
-        return self.marginals.relearn_feature(row, feature)
+    def relearn_feature(self, row: int, feature: int, shift: float) -> int:
+        return self.marginals.relearn_feature(row, feature, shift)
 
 
 @cold

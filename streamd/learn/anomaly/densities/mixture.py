@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.compiled import Array, Floats, Ints
-from streamd.learn.anomaly.components import COMPONENTS, chi_squared, fit_components
-from streamd.learn.anomaly.density import ORDINARY, WITHHELD, Axes, Density
-from streamd.learn.anomaly.distance import DEPARTURE, gap, sigmas, squares_at, whiten
+from streamd.learn.anomaly.densities.components import COMPONENTS, chi_squared, fit_components
+from streamd.learn.anomaly.densities.density import ORDINARY, WITHHELD, Axes, Density
+from streamd.learn.anomaly.densities.distance import DEPARTURE, gap, sigmas, squares_at, whiten
 
 WARM_UP = 128
 RENEWAL = 4
@@ -125,6 +125,9 @@ class _Components(NamedTuple):
             return math.nan, math.nan
         return self.means[row, self.best[0], feature], self.deviations[row, self.best[0], feature]
 
+    def unexplained(self, row: int, feature: int) -> tuple[float, float]:
+        return 0.0, math.inf
+
     def learn_event(self, row: int, x: Floats, time: int, score: float, trust: int) -> bool:
         if trust == WITHHELD:
             return False
@@ -141,7 +144,7 @@ class _Components(NamedTuple):
                 self.sample[row, place, j] = x[j]
         return bool(fit["seen"] >= max(fit["due"], WARM_UP))
 
-    def relearn_feature(self, row: int, feature: int) -> int:
+    def relearn_feature(self, row: int, feature: int, shift: float) -> int:
         events = max(self.fits[row]["held"] // 16, WARM_UP // 2)
         self.fits[row]["due"] = self.fits[row]["seen"] + events
         return int(events)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.compiled import Flags, Floats, Ints
-from streamd.learn.anomaly.distance import LOG_2PI, gap
+from streamd.learn.anomaly.densities.distance import LOG_2PI, gap
 from streamd.learn.kmeans import kmeans
 
 MAIN, MINOR = 8, 4

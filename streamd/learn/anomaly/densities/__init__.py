@@ -1,0 +1,1 @@
+"""Models of a key's normal events. Each gives the detector the `Kernels` of `density`."""
