@@ -22,6 +22,8 @@ GATHERING = 30_000
 """The most milliseconds that a wave, once it is certain, waits for a fuller count."""
 STRAGGLING = 4 * TOGETHER
 """Milliseconds after a fleet incident last grew in which it takes in like minor faults, as a slow rollout makes."""
+RECOVERING = 2 * TOGETHER
+"""Milliseconds that a fleet incident waits for its last few keys, which may be well and only cooling down."""
 NAMED = 3
 """Keys, and features, that a summary names."""
 
@@ -72,7 +74,7 @@ def resolve(incidents: Incidents, alert: Alert, cause: Cause, resolution: Resolu
         if not left:
             yield from _end(incidents, fleet, cause.time, resolution)
         elif _are_few(incidents, fleet):
-            wave.ending.setdefault(fleet.incident, now + TOGETHER)
+            wave.ending.setdefault(fleet.incident, now + RECOVERING)
 
 
 def _timers(incidents: Incidents) -> Iterator[tuple[int, str, str]]:
@@ -83,8 +85,8 @@ def _timers(incidents: Incidents) -> Iterator[tuple[int, str, str]]:
 
 
 def _is_due(due: int, now: int) -> bool:
-    """No wait is longer than `TOGETHER`, so one far ahead was set by a wrong clock that has since come back."""
-    return not now < due <= now + 2 * TOGETHER
+    """No wait is longer than `RECOVERING`, so one far ahead was set by a wrong clock that has since come back."""
+    return not now < due <= now + RECOVERING + TOGETHER
 
 
 def _decide(incidents: Incidents, type: str, now: int) -> Iterator[Alert]:

@@ -58,8 +58,9 @@ class Detector:
         patience_events: float = 0.0,
         rules: Array | None = None,
         labelled: bool = False,
+        copies: int = 0,
     ) -> None:
-        """In a pipeline, `forecast` is the axis of seats. For `patience`, see `Policy`.
+        """In a pipeline, `forecast` is the axis of seats. For `patience`, see `Policy`; for `copies`, `Rules`.
 
         `rules` are `RULE` records. Only a `labelled` detector may be given labels.
         """
@@ -83,7 +84,7 @@ class Detector:
         self._limits = Limits.of(shared, habits, rate or 0.0, self._budget, epsilon)
         self._policy = Policy(float(patience), float(patience_events), min(habits.cool_down, 5))
         rules = np.zeros(density.features, RULE) if rules is None else rules
-        self._rules = Rules(rules, np.zeros(0, DAMPED), store.table("rests", feature, **RESTS))
+        self._rules = Rules(rules, np.zeros(0, DAMPED), store.table("rests", feature, **RESTS), copies)
         self.seat_axis = store.rows("seat", most=key.capacity) if forecast is True else forecast or None
         self.seats = Seats.declare(axes, self.seat_axis) if self.seat_axis else None
         news = np.zeros(PLACES, [("news", np.int64), ("relearn", np.bool_)])

@@ -92,6 +92,7 @@ _TOGETHER, _TOGETHER_EVENTS = 15 * MINUTE, 10  # features that break within both
 _UNTIMED_PATIENCE, _MOST_PATIENCE = 200, 100_000  # events
 _CLIMBS = 3  # new highs after which it is a trend
 _CLIMB, _DOUBLING = 1.1, 7  # a new high is this many times the last, and the user hears again after so many
+_PAUSE = 0.25  # of its age: a climb that has made no new high for longer is over
 _CLEAR = 3.0  # deviations that are more than noise
 _AWAY_RATE = 0.3
 _BACK = 0.35  # of its jump: a feature this near to its old level has returned to it
@@ -264,8 +265,18 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
     ):
         if incident["fault"] == Fault.PEERS.value:
             return Turn.RETURNS.value
-        return Turn.DRIFTS.value if moved else Turn.CALMS.value
+        if not moved:
+            return Turn.CALMS.value
+        if not _is_climbing(incident):
+            return Turn.DRIFTS.value
+        incident["wait"] = 0
     return Turn.ALARMS.value if wanted > 1 else Turn.STIRS.value
+
+
+@hot
+def _is_climbing(incident: Any) -> bool:
+    """A steady climb makes a new high in each tenth of its age, even once the forecasts have caught up with it."""
+    return bool(incident["climbs"] >= _CLIMBS and incident["stalled"] < _PAUSE * incident["elapsed"])
 
 
 @cold
@@ -281,7 +292,8 @@ def _track(case: Case, place: int, reading: Any) -> bool:
         and incident["stalled"] < math.inf
     ):
         incident["furthest"], incident["climbs"] = incident["away"], min(incident["climbs"], 254) + 1
-        incident["stalled"] = 0.0
+        if incident["climbs"] >= _CLIMBS:
+            incident["stalled"] = 0.0
         if incident["climbs"] % _DOUBLING == _CLIMBS and incident["phase"] >= Phase.MINOR.value:
             case.news[place]["news"] = News.CLIMBING.value
     return bool(

@@ -7,7 +7,18 @@ from streamd.compiled import Array, Floats
 from streamd.learn.anomaly import seats as seating
 from streamd.learn.anomaly import training
 from streamd.learn.anomaly.densities.density import ADAPTING, ORDINARY, WITHHELD, Habits, Kernels
-from streamd.learn.anomaly.incident import LEADS, OWNER, Case, Phase, heeds_correlations, is_any_settling, is_forming, is_settling, is_upset, phase_of
+from streamd.learn.anomaly.incident import (
+    LEADS,
+    OWNER,
+    Case,
+    Phase,
+    heeds_correlations,
+    is_any_settling,
+    is_forming,
+    is_settling,
+    is_upset,
+    phase_of,
+)
 from streamd.learn.anomaly.inline import cold, hot, larger
 from streamd.learn.anomaly.peaks import FULL, HABIT, UPPER_QUARTILE, is_block_over, next_unrest, next_usual
 from streamd.learn.anomaly.readings import HOUR, Fault

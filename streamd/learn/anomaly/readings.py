@@ -25,6 +25,8 @@ class Fault(IntEnum):
     """It is odd only beside the other features."""
     PEERS = 7
     """A young key is unlike its group."""
+    BROAD = 8
+    """It is the furthest of many that are a little out together."""
 
 
 MOMENT = np.dtype(

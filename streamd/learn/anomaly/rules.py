@@ -27,6 +27,8 @@ class Rules(NamedTuple):
     features: Array
     damped: Array
     rests: Array
+    copies: int
+    """A value that has repeated no more often may be only a stand-in for readings that have not come."""
 
 
 @cold

@@ -25,6 +25,7 @@ QUIET, CALM = 0.3, 0.85
 
 _KNOWN_STEPS = 3  # after which a feature's own usual step stands in for that of all keys
 _GAUSSIAN_CALM = Habits().calm
+_OF_THIS_VALUE = Fault.SPIKE.value, Fault.JOINT.value, Fault.BROAD.value  # faults that are told beside the forecast
 _SIGNS = tuple(fault.value for fault in (Fault.SPIKE, Fault.SHIFT, Fault.RECORD, Fault.TREND, Fault.FROZEN))
 
 
@@ -118,7 +119,7 @@ def _share_breadth(case: Case, strength: float) -> None:
     for reading in case.readings:
         found = strength * reading["share"] / top
         if found > reading["strength"]:
-            reading["strength"], reading["fault"] = found, Fault.SHIFT.value
+            reading["strength"], reading["fault"] = found, Fault.BROAD.value
 
 
 @cold
@@ -152,16 +153,20 @@ def _settle(state: Any, rules: Rules, case: Case, j: int, limit: float) -> None:
     reading, phase = case.readings[j], phase_of(case.incidents, case.marks[j])
     value, fault, in_incident = reading["value"], reading["fault"], phase >= Phase.SILENT.value
     score, usual = NOMINAL * reading["strength"], reading["expected"]
-    if fault != Fault.SPIKE.value and fault != Fault.JOINT.value:
+    if fault not in _OF_THIS_VALUE:
         usual = reading["baseline"] + reading["season"]
     reading["ignored"] = is_settling(phase)
     if reading["strength"] > QUIET:
-        if fault != Fault.FROZEN.value and fault != Fault.MISSED.value:  # which have no direction and no size
+        if fault == Fault.FROZEN.value:
+            reading["ignored"] |= state["repeats"] < rules.copies
+        elif fault != Fault.MISSED.value:  # which has no direction and no size either
             reading["ignored"] |= is_unwanted(rules, case.moment["row"], j, value, usual, score)
         if state["steps"] < _KNOWN_STEPS:
             reading["ignored"] |= is_blip(rules, case.key, j, value - usual, reading["deviation"])
     reading["held"] = not math.isnan(value) and _is_held(state, reading, in_incident)
     reading["wanted"] = 0.0 if reading["ignored"] else score / limit
+    if reading["wanted"] > 1:  # its record bears on whether it alerts, and not on how grave it is
+        reading["wanted"] = max(reading["wanted"], NOMINAL * reading["excused"] / limit)
     reading["hot"] = (reading["held"] and in_incident) or max(reading["strength"], reading["wanted"]) > CALM
     if reading["hot"]:
         reading["expected"] = usual

@@ -39,6 +39,7 @@ def assemble(settings: AnomalySettings, axes: Axes, peers: Peers) -> Detector:
         patience_events=patience if isinstance(patience, int) else 0,
         rules=np.array(rules, RULE),
         labelled=bool(settings.label),
+        copies=settings.pivot.hold // settings.window + 1 if settings.pivot and settings.window else 0,
     )
 
 

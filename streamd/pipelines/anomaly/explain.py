@@ -121,6 +121,8 @@ def _describe(
         return sentence + (f"; and {len(odd) - 2} more" if len(odd) > 2 else ""), {"fault": kind}
     if fault is Fault.RECORD:
         return f"{name} is {value}, and has never been so {'high' if rising else 'low'}", {"fault": kind}
+    if fault is Fault.BROAD:
+        return f"{name} is {value} where {usual} was expected, and many features are out with it", {"fault": "pattern"}
     if fault is Fault.SHIFT:
         side = "above" if reading["errors"][1] + reading["errors"][2] > 0 else "below"
         return f"{name} is {value}, and has been {side} its usual {usual} for some readings", {"fault": "shift"}

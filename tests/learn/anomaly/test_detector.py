@@ -55,7 +55,7 @@ def test_a_given_rate_is_not_kept_by_silence(model):
 
 
 def test_plain_noise_sets_no_records():
-    assert len(opened(AUTO, noise(200_000, 1), keys=100, every=3000)) <= 1
+    assert not opened(AUTO, noise(200_000, 1), keys=100, every=3000)
 
 
 def test_a_sensor_is_as_sharp_after_a_day_as_after_an_hour():

@@ -165,6 +165,27 @@ def test_a_leak_stays_open_while_it_climbs_and_gives_its_rate(random, days):
     assert latest["details"]["rate_per_hour"] == pytest.approx(49 / days / 24, rel=0.5)
 
 
+def test_a_disk_that_fills_between_its_nightly_cleanings_is_one_incident(random):
+    t = np.arange(0, 12 * DAY, 5 * MINUTE)
+    disk = 40 + t % DAY / DAY + 14 * np.maximum(t / DAY - 8.1, 0) + random.normal(0, 0.01, len(t))
+    run = watch(t, disk=disk)
+    assert (len(opened(run, 8 * DAY)), records(run, "resolved", 8 * DAY)) == (1, [])
+
+
+def test_a_feature_that_has_had_faults_is_as_grave_when_it_has_another(random):
+    t, x = np.arange(0, 4 * DAY, MINUTE), random.normal(size=(12, 4 * 1440))
+    x[0, [2000, 3000, 4000, 5000]] = 40
+    alerts = opened(watch(t, **dict(zip("abcdefghijkl", x, strict=True))))
+    assert [alert["level"] for alert in alerts] == ["major"] * 4
+
+
+def test_readings_that_are_held_while_a_machine_is_silent_are_not_frozen(random):
+    t, run = np.arange(0, 2 * HOUR, 10), pipeline(["rpm"], key="k", window="10s", pivot={"name": "n", "value": "v"})
+    rpm = random.normal(900, 5, (len(t), 2))
+    feed(run, t[:600], v=rpm[:600], n="rpm", k=np.arange(2))
+    assert not opened(feed(run, t[600:], v=rpm[600:, :1], n="rpm", k=np.arange(1)))
+
+
 @pytest.mark.parametrize("model", ["auto", "gaussian"])
 def test_an_open_incident_hides_no_other_features_fault(random, model):
     t = np.arange(0, 10 * HOUR, MINUTE)

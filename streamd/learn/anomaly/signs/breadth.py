@@ -23,7 +23,7 @@ _MEMORY, _SCATTER_MEMORY = 15_000, 2000  # in events
 _FURTHEST = 100.0  # in root mean squares: no feature counts for more
 _LEAST_SPREAD = 0.3  # in steps, so that one step of a count that is mostly zero is no news
 _GAUSSIAN_PEAK = 1.6  # the usual peak of Gaussian features is 1 + this, over the root of their number
-_MARGIN = 2.1  # and the threshold is 1 + this, over the same, times the usual peak
+_MARGIN, _FEW = 1.15, 6.5  # the threshold, in usual peaks, is the first plus the second over the number of features
 _FIRST_USUAL = 1.3
 _YOUTH = 20  # the threshold is higher by this, over the events seen
 
@@ -51,10 +51,10 @@ def measure(seat: Any, sudden: float, far: float, features: int) -> tuple[float,
     """The breadth and its strength, given the sums of so many features' `distances`."""
     if features < 2:
         return 0.0, 0.0
-    breadth, root = SIGMA * math.sqrt(sudden * far) / features, math.sqrt(features)
-    usual = larger(seat["usual"], 1 + _GAUSSIAN_PEAK / root)
+    breadth = SIGMA * math.sqrt(sudden * far) / features
+    usual = larger(seat["usual"], 1 + _GAUSSIAN_PEAK / math.sqrt(features))
     # Features that move as one are no steadier together than alone, and the breadth's scatter shows it.
-    margin = 1 + larger(_MARGIN / root, seat["scatter"] / seat["mean"] if seat["mean"] else 0.0)
+    margin = larger(_MARGIN + _FEW / features, 1 + seat["scatter"] / seat["mean"] if seat["mean"] else 0.0)
     return breadth, breadth / (usual * margin * (1 + _YOUTH / seat["count"]))
 
 

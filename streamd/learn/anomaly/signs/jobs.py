@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamd.compiled import Array
+from streamd.learn.anomaly.forecast import RESIDUAL
 from streamd.learn.anomaly.inline import cold
 from streamd.learn.anomaly.readings import DAY
 from streamd.learn.anomaly.rhythm import DAYS, SLOTS
@@ -85,7 +86,7 @@ def follow_plan(state: Any, mean: float, planned: float) -> None:
     jolt = abs((mean - seen[0]) - (planned - plan[0]))
     if not math.isnan(jolt):
         change = (min(jolt, _CLIP * state["jolt"]) - state["jolt"]) / SLOTS
-        state["jolt"] += change if state["jolt"] else state["spread"]
+        state["jolt"] += change if state["jolt"] else max(state["spread"], state["sizes"][RESIDUAL])
     for place in range(len(seen) - 1, 0, -1):
         seen[place], plan[place] = seen[place - 1], plan[place - 1]
     seen[0], plan[0] = mean, planned

@@ -25,7 +25,7 @@ LOW, HIGH = range(2)
 
 _BEYOND = (1 / 9, 1 / 10)  # the share of its range by which a value, or the medium average, must pass it
 _BEYOND_STEPS = 0.15  # and of its usual step
-_FROM_MIDDLE = (7.0, 1.2)  # mean residuals from the middle of the range, which plain noise never goes
+_FROM_MEAN = (7.0, 1.2)  # and be so many mean residuals from the long-run mean, which plain noise never goes
 _MEDIUM_REACH = 5.0  # in the residual's thresholds: no value pulls the medium average further
 _STRONGEST = 1.9  # a record alone is never major at once
 _STILL_GOING = 48 * HOUR  # a trend's slope would cover its distance from the range in less than this
@@ -33,7 +33,7 @@ _SLOTS_AN_HOUR, _SLOPE_SLOTS = 4, 8
 
 FIELDS: dict[str, Any] = {
     "trend": np.float64,  # its strength, as of the last slot
-    "medium": np.float64,  # unlike the forecaster's, it takes in values that are held
+    "medium": np.float64,  # the forecaster's is judged, but this one widens the range: it takes in a job that is held
     "ranges": Field(np.float64, shape=(3, 3, 2)),  # by kind, stage and side
     "hourly": np.float64,
     "slope": np.float64,  # per millisecond
@@ -43,14 +43,15 @@ FIELDS: dict[str, Any] = {
 @hot
 def record(state: Any, value: float, features: int) -> float:
     """Among more features, records fall more often, and so count for less."""
-    medium, strength = state["medium"], 0.0
+    medium, strength = state["averages"][QUICK], 0.0
     for kind in range(VALUE, MEDIUM + 1):
         level = value if kind == VALUE else medium + RATES[QUICK] * (value - medium)
         low, high = state["ranges"][kind, JUDGED, LOW], state["ranges"][kind, JUDGED, HIGH]
         if level < low or level > high:
             enough = (_BEYOND[kind] * (high - low) + _BEYOND_STEPS * usual_step(state)) * math.sqrt(features)
-            enough = max(enough, _FROM_MIDDLE[kind] * state["sizes"][RESIDUAL] - (high - low) / 2)
-            strength = max(strength, min(max(level - high, low - level) / enough, _STRONGEST))
+            beyond = max(level - high, low - level)
+            unlike_noise = abs(level - state["mean"]) / (_FROM_MEAN[kind] * state["sizes"][RESIDUAL])
+            strength = max(strength, min(beyond / enough, unlike_noise, _STRONGEST))
     return strength
 
 
