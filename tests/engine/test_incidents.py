@@ -111,7 +111,7 @@ def test_an_outage_swallows_no_other_fault_and_none_that_outlasts_it():
     fleet.breaks(["later"], 16)
     assert fleet.pages() == ["h0", 50, "disk", "later"]
     fleet.mends(hosts(0, 49), 20)
-    assert fleet.pages(40)[4:] == ["h49"]
+    assert (fleet.pages(45)[4:], fleet.pages(55)[4:]) == ([], ["h49"])
     assert [alert.key for alert in fleet.step.incidents.open.values()] == ["h49", "disk", "later"]
 
 

@@ -21,6 +21,8 @@ HABIT = 4.0
 
 _FORGOTTEN = 400  # events, for each
 _UP = 0.9
+_LEAST_PEAK = 0.7  # of the floor
+_FIRST_BLOCKS = 4  # after which a step is half as long
 _LEAST_GAIN = 0.03  # so the usual peak remembers about a week
 _STEEPNESS = 3.0  # a peak within a tenth or so of the usual one takes less than a full step
 
@@ -43,5 +45,6 @@ def next_usual(usual: float, peak: float, blocks: int, floor: float, down: float
     usual = usual or floor
     if not peak:
         return usual
-    step = min(max(_STEEPNESS * math.log(max(peak, 0.7 * floor) / usual), -down), _UP)
-    return usual * math.exp(step * max(4 / (4 + blocks), _LEAST_GAIN))
+    apart = math.log(max(peak, _LEAST_PEAK * floor) / usual)
+    step = min(max(_STEEPNESS * apart, -down), _UP) * max(_FIRST_BLOCKS / (_FIRST_BLOCKS + blocks), _LEAST_GAIN)
+    return usual * math.exp(step)

@@ -31,6 +31,8 @@ _ECHO = (1.2, 2.0, 2.0)  # an error counts for no more than this many times the 
 _WHITE = 0.33  # in plain noise, the slow error is under this share of the residual; any more is wander
 _PLAIN = 0.8  # plain noise needs only this share of the margin, over `GAUSSIAN_PEAK`
 _PLAIN_PEAKS = 1.12  # its usual peak is under this many times a Gaussian's
+_GAUSSIAN_SQUARES = 1.03  # a Gaussian's root mean square is under this, in deviations as its mean size gives them
+_LUCK = 1.3  # and its usual peak may be too high by this factor, for peaks are few
 _PER_WANDER, _PER_PEAK = 2.0, 0.1  # and any other gets the rest back at these rates
 _SLOW_PER_WANDER, _MOST_SLOW = 6.0, 10.0  # the slow error's margin grows with wander, up to this many times
 
@@ -119,8 +121,11 @@ def set_limits(state: Any, noise_at_this_hour: float) -> None:
     state["deviation"] = larger(SIGMA * size * local, step / 2)
     wander, youth = larger(sizes[SLOW] / size - _WHITE, 0.0), 1 + _YOUTH / (state["count"] + 1)
     plain = larger(state["plain_peak"], GAUSSIAN_PEAK)
+    looks_gaussian = state["squares"][0] < (_GAUSSIAN_SQUARES * SIGMA * size) ** 2
     for k in range(3):
         scale, usual = larger(sizes[k], _LEAST_SIZE * size), larger(state["usual"][k], GAUSSIAN_PEAK)
+        if looks_gaussian:
+            usual = larger(smaller(usual, plain), usual / _LUCK)
         if k == SLOW:
             unruly = smaller(1 + _SLOW_PER_WANDER * wander, _MOST_SLOW)
         else:
