@@ -74,12 +74,16 @@ def learn_value(state: Any, reading: Any, count: int, in_incident: bool, evidenc
 
 @hot
 def _note_strength(state: Any, reading: Any, in_incident: bool, evidence: bool) -> None:
-    """An anomalous error teaches the thresholds nothing, until such errors have become the feature's habit."""
+    """Anomalous errors teach the thresholds only once they are the feature's habit, and a job's never do."""
     alarmed = reading["unexcused"] > 1 and not reading["ignored"]
-    state["unrest"], state["alarmed"] = next_unrest(state["unrest"], alarmed and not state["alarmed"]), alarmed
+    onset, job = alarmed and not state["alarmed"], alarmed and reading["excused"] < 1
+    state["unrest"], state["alarmed"] = next_unrest(state["unrest"], onset and not job), alarmed
     state["slot_peak"] = larger(state["slot_peak"], reading["unexcused"])
+    if onset and job:  # its first runs were taken for faults
+        state["record"] /= _MOST_RISE
     if state["count"] >= _VETTED and not reading["ignored"]:
-        if not (alarmed or in_incident) or (state["unrest"] > HABIT and (evidence or not reading["held"])):
+        habitual = state["unrest"] > HABIT and not job and (evidence or not reading["held"])
+        if habitual or not (alarmed or in_incident):
             errors.note_peaks(state, reading)
         if evidence:
             state["strongest"] = larger(state["strongest"], reading["excused"])

@@ -82,6 +82,13 @@ def test_a_nightly_job_that_varies_in_size_is_quiet_on_most_nights(random):
     assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 3
 
 
+def test_a_brief_job_on_a_wide_key_pages_at_another_hour(random):
+    t, moved = np.arange(0, 12 * DAY, 5 * MINUTE), 11 * DAY + 14 * HOUR
+    x = random.normal(size=(30, len(t)))
+    x[0] += 40 * (t % DAY == 2 * HOUR) + 30 * (t == moved)
+    assert [alert["at"] for alert in opened(watch(t, **{f"m{j}": x[j] for j in range(30)}), 4 * DAY)] == [moved]
+
+
 def test_a_job_stays_excused_after_a_day_long_incident(random):
     t = np.arange(0, 16 * DAY, 5 * MINUTE)
     x = random.normal(size=(10, len(t)))
