@@ -14,8 +14,8 @@ _release_after = 0.0
 def keep_freed_buffers() -> None:
     """By default, each batch's buffers go back to the kernel, and the next batch faults them in again."""
     if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 48 << 20)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 def release_freed_memory() -> None:
