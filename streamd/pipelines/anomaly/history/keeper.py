@@ -17,10 +17,10 @@ from streamd.pipelines.anomaly.history.stretches import Stretches
 from streamd.pipelines.anomaly.history.tracks import Points, Tracks
 from streamd.state import Store
 
-_TRACKS = 1 / 3
+_TRACKS = 0.329
 """A track's size, over a seat's. With shares to match, as many keys have a history as have forecasters."""
-_STRETCHES = 0.02
-"""Enough for about a thousand incidents in the default memory."""
+_STRETCHES = 0.015
+"""Enough for about 800 incidents in the default memory."""
 
 
 class History:
