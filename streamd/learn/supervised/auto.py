@@ -33,6 +33,10 @@ LARGEST_INPUT = 1e37
 """Trees take float32."""
 LARGEST_SCORE = 1e100
 """Its square is finite."""
+LARGEST_RESCALE = 1e6
+"""The most by which the blend's losses grow when the trees change their unit, as after an absurd target."""
+TRIMMED = 1000
+"""One target in this many, at each end, is left out of the range that the others are held to."""
 
 
 class Unit(NamedTuple):
@@ -69,7 +73,7 @@ class Auto(Linear):
         if fits[0]:
             (trees, unit), before = fits[0], self._unit_of_trees
             self._forest.plant(trees)
-            self._blend.start(len(trees.leaves), min(before.scale / unit.scale, 1e6))
+            self._blend.start(len(trees.leaves), min(before.scale / unit.scale, LARGEST_RESCALE))
             self._unit_of_trees, self._known_tokens = unit, self.vocabulary.rows.used
         self._timetable.refitted(self._sample.seen, self._sample.telling, gain)
 
@@ -149,7 +153,7 @@ class Auto(Linear):
             scores += np.take_along_axis(trees.leaves[at], reached[at], 1)
             losses.append(weights @ self._losses(scores, y, unit))
         best, last = int(np.argmin(losses)) + 1 if losses else 0, len(losses)
-        # One trial is noisy, so the number falls slowly.
+        # A quarter more leaves room to grow. One trial is noisy, so the number falls by a fifth at most.
         return max(best * 5 // 4 + 5, last * 4 // 5)
 
     def _standardised(self, targets: Floats) -> tuple[Floats, Unit]:
@@ -173,7 +177,7 @@ class AutoNumberLearner(Auto, LinearLearner):
         """An absurd target is pulled to within the others' range of them."""
         if len(targets) < 3:
             return np.zeros(len(targets)), Unit()
-        trimmed = max(len(targets) // 1000, 1)
+        trimmed = max(len(targets) // TRIMMED, 1)
         low, high = np.sort(targets.clip(-LARGEST_SCORE, LARGEST_SCORE))[[trimmed, -1 - trimmed]]
         fenced = targets.clip(2 * low - high, 2 * high - low)
         unit = Unit(float(fenced.mean()), float(fenced.std()) or 1.0)

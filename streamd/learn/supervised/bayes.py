@@ -2,14 +2,47 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Floats, Ints, compiled
+from streamd.compiled import Array, Flags, Floats, Ints, compiled, inlined, uncounted
 from streamd.learn.supervised.learner import Classifier, Design, Shard, Space
-from streamd.learn.supervised.scaling import FENCE, LARGEST_SQUARED, clip
+from streamd.learn.supervised.scaling import FENCE, LARGEST, LARGEST_SQUARED, SPOILED, clip
 from streamd.state import Rows, Store
+
+FARTHEST = 1e6
+"""In σ: a value counts as no farther than this from a class's mean, so that the square is finite."""
+WILD_CLIP = 4
+"""A class learns a wild value as at most this many of its own σ out."""
+TOKENS_PER_EVENT, GROWTH = 128, 16
+"""Bernoulli's sum over the vocabulary is redone once it costs this many tokens an event, or the events grow by 1/16."""
+
+
+class _Tables(NamedTuple):
+    gaussians: Array
+    """(classes, rows, terms)."""
+    totals: Array
+    """(classes, rows)."""
+    counts: Floats
+    """(classes, tokens)."""
+    vocabularies: Array
+    """(rows,)."""
+
+
+class _Options(NamedTuple):
+    classes: int
+    bernoulli: bool
+    smoothing: float
+
+
+class _Terms(NamedTuple):
+    """Each is (n, terms). The moments are of all classes together, before the event."""
+
+    values: Floats
+    wild: Flags
+    means: Floats
+    sigmas: Floats
 
 
 class BayesLearner(Classifier):
@@ -37,9 +70,11 @@ class BayesLearner(Classifier):
         z, means, sigmas = self._scaled_terms(design, trace=True)
         wild = (np.abs(z) == FENCE) & (sigmas > 0)
         fenced = np.where(wild, means + z * sigmas, design.terms)
-        tables = self._gaussians, self._totals, self._token_counts, self._tokens
-        options = self.outputs, not self.counts_repeats, self.smoothing
-        return _classify(*tables, *options, fenced, wild, means, sigmas, design.slots, design.targets, design.rows)
+        tables = _Tables(self._gaussians, self._totals, self._token_counts, self._tokens)
+        options = _Options(self.outputs, not self.counts_repeats, self.smoothing)
+        terms, probabilities = _Terms(fenced, wild, means, sigmas), np.empty((len(z), self.outputs))
+        _classify(tables, options, terms, design.slots, design.targets, design.rows, probabilities)
+        return probabilities
 
     def _merge(self, shards: Sequence[Shard[Self]]) -> None:
         for shard, classes, slots in shards:
@@ -67,86 +102,98 @@ def _sum_absent(totals: Array, counts: Floats, classes: int, distinct: int, smoo
             )
 
 
-@compiled
+@uncounted
 def _classify(
-    gaussians: Array,
-    totals: Array,
-    counts: Floats,
-    tokens: Array,
-    classes: int,
-    bernoulli: bool,
-    smoothing: float,
-    values: Floats,
-    wild: Flags,
-    means: Floats,
-    sigmas: Floats,
-    slots: Ints,
-    targets: Floats,
-    rows: Ints,
-) -> Floats:
-    probabilities = np.empty((len(rows), classes))
+    tables: _Tables, options: _Options, terms: _Terms, slots: Ints, targets: Floats, rows: Ints, probabilities: Floats
+) -> None:
+    """Predict, then learn."""
     for i in range(len(rows)):
-        row, best, seen, empty = rows[i], -math.inf, 0.0, 0
-        for c in range(classes):
-            events = totals[c, row]["events"]
-            log_p = math.log(events) + totals[c, row]["all_absent"] if events else -math.inf
-            for j in range(values.shape[1]):
-                sigma, count = sigmas[i, j], gaussians[c, row, j]["count"]
-                if sigma > 0 and not math.isnan(values[i, j]):
-                    variance = (gaussians[c, row, j]["squares"] / sigma / sigma + smoothing) / (count + smoothing)
-                    gap = clip((values[i, j] - (gaussians[c, row, j]["mean"] if count else means[i, j])) / sigma, 1e6)
-                    log_p -= (gap * gap / variance + math.log(min(variance, 1e300))) / 2
-            for slot in slots[i]:
-                if slot >= 0 and _known(counts, classes, slot):
-                    others = events - counts[c, slot] + smoothing
-                    whole = (
-                        others if bernoulli else totals[c, row]["tokens"] + smoothing * max(tokens[row]["distinct"], 1)
-                    )
-                    log_p += math.log((counts[c, slot] + smoothing) / whole)
-            probabilities[i, c], best, seen, empty = log_p, max(best, log_p), seen + events, empty + (events == 0)
-        total, unseen = 0.0, 1 / (seen + 2) if empty else 0.0
-        for c in range(classes):
-            probabilities[i, c] = math.exp(probabilities[i, c] - best)
-            total += probabilities[i, c]
-        for c in range(classes):
-            probabilities[i, c] = (
-                (1 - unseen) * probabilities[i, c] / total if totals[c, row]["events"] else unseen / empty
-            )
-        if math.isnan(targets[i]):
-            continue
+        row = rows[i]
+        for c in range(options.classes):
+            probabilities[i, c] = _log_joint(tables, options, terms, slots[i], i, c, row)
+        seen = _normalise(probabilities[i], tables.totals, row)
+        if not math.isnan(targets[i]):
+            label = int(targets[i])
+            tables.totals[label, row]["events"] += 1
+            _learn_terms(tables.gaussians[label, row], terms, i)
+            _learn_tokens(tables, options, slots[i], label, row, seen)
 
-        c = int(targets[i])
-        totals[c, row]["events"] += 1
-        for j in range(values.shape[1]):
-            if not math.isnan(values[i, j]):
-                cell = gaussians[c, row, j]
-                count, mean, squares = cell["count"], cell["mean"], cell["squares"]
-                if (
-                    count
-                    and sigmas[i, j] > 0
-                    and math.hypot(math.sqrt(squares / count), mean - means[i, j]) > 100 * sigmas[i, j]
-                ):
-                    count = mean = squares = 0.0  # it took in a wild value before the value could be known as such
-                gap = clip(values[i, j], LARGEST_SQUARED) - mean
-                if wild[i, j] and count:
-                    gap = clip(gap, 4 * math.sqrt((squares + sigmas[i, j] ** 2) / count))
-                cell["count"], cell["mean"] = count + 1, mean + gap / (count + 1)
-                cell["squares"] = squares + gap * gap * count / (count + 1)
-        for slot in slots[i]:
-            if slot >= 0:
-                tokens[row]["distinct"] += not _known(counts, classes, slot)
-                counts[c, slot] += 1
-                totals[c, row]["tokens"] += 1
-        if bernoulli:  # the sum is over the whole vocabulary, so a large one is summed less often
-            tokens[row]["stale"] += 1
-            if tokens[row]["stale"] > min(tokens[row]["distinct"] // 128, seen // 16):
-                _sum_absent(totals, counts, classes, tokens[row]["distinct"], smoothing)
-                tokens[row]["stale"] = 0
-    return probabilities
+
+@inlined
+def _log_joint(tables: _Tables, options: _Options, terms: _Terms, tokens: Ints, i: int, c: int, row: int) -> float:
+    """log p(class c, event i), but for a term that all classes share."""
+    total, counts, smoothing = tables.totals[c, row], tables.counts, options.smoothing
+    log_p: float = math.log(total["events"]) + total["all_absent"] if total["events"] else -math.inf
+    for j in range(terms.values.shape[1]):
+        cell, value, sigma = tables.gaussians[c, row, j], terms.values[i, j], terms.sigmas[i, j]
+        if sigma > 0 and not math.isnan(value):
+            variance = (cell["squares"] / sigma / sigma + smoothing) / (cell["count"] + smoothing)
+            gap = clip((value - (cell["mean"] if cell["count"] else terms.means[i, j])) / sigma, FARTHEST)
+            log_p -= (gap * gap / variance + math.log(min(variance, LARGEST))) / 2
+    for slot in tokens:
+        if slot >= 0 and _known(counts, options.classes, slot):
+            if options.bernoulli:
+                whole = total["events"] - counts[c, slot] + smoothing
+            else:
+                whole = total["tokens"] + smoothing * max(tables.vocabularies[row]["distinct"], 1)
+            log_p += math.log((counts[c, slot] + smoothing) / whole)
+    return log_p
+
+
+@inlined
+def _normalise(p: Floats, totals: Array, row: int) -> float:
+    """Turn logarithms into probabilities, and give the events seen. Classes with none share Laplace's 1/(seen + 2)."""
+    best, seen, empty = -math.inf, 0.0, 0
+    for c in range(len(p)):
+        events = totals[c, row]["events"]
+        best, seen, empty = max(best, p[c]), seen + events, empty + (events == 0)
+    total, unseen = 0.0, 1 / (seen + 2) if empty else 0.0
+    for c in range(len(p)):
+        p[c] = math.exp(p[c] - best)
+        total += p[c]
+    for c in range(len(p)):
+        p[c] = (1 - unseen) * p[c] / total if totals[c, row]["events"] else unseen / empty
+    return seen
+
+
+@inlined
+def _learn_terms(gaussians: Array, terms: _Terms, i: int) -> None:
+    """Welford's update of one class's Gaussians."""
+    for j in range(len(gaussians)):
+        cell, value, sigma = gaussians[j], terms.values[i, j], terms.sigmas[i, j]
+        if not math.isnan(value):
+            count, mean, squares = cell["count"], cell["mean"], cell["squares"]
+            if (
+                count
+                and sigma > 0
+                and math.hypot(math.sqrt(squares / count), mean - terms.means[i, j]) > SPOILED * sigma
+            ):
+                count = mean = squares = 0.0
+            gap = clip(value, LARGEST_SQUARED) - mean
+            if terms.wild[i, j] and count:
+                gap = clip(gap, WILD_CLIP * math.sqrt((squares + sigma**2) / count))
+            cell["count"], cell["mean"] = count + 1, mean + gap / (count + 1)
+            cell["squares"] = squares + gap * gap * count / (count + 1)
+
+
+@inlined
+def _learn_tokens(tables: _Tables, options: _Options, tokens: Ints, c: int, row: int, seen: float) -> None:
+    vocabulary = tables.vocabularies[row]
+    for slot in tokens:
+        if slot >= 0:
+            vocabulary["distinct"] += not _known(tables.counts, options.classes, slot)
+            tables.counts[c, slot] += 1
+            tables.totals[c, row]["tokens"] += 1
+    if options.bernoulli:
+        vocabulary["stale"] += 1
+        if vocabulary["stale"] > min(vocabulary["distinct"] // TOKENS_PER_EVENT, seen // GROWTH):
+            _sum_absent(tables.totals, tables.counts, options.classes, vocabulary["distinct"], options.smoothing)
+            vocabulary["stale"] = 0
 
 
 @compiled
 def _known(counts: Floats, classes: int, slot: int) -> bool:
+    """Whether any class has had the token."""
     c = 0
     while c < classes and not counts[c, slot]:
         c += 1

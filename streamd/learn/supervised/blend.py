@@ -8,12 +8,12 @@ So the answer is calibrated, and follows drift between refits. Each candidate co
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamd.compiled import Array, Floats, compiled, inlined
-from streamd.learn.supervised.descent import DISCOUNT, EVIDENCE, MAX_LOGIT, sigmoid
+from streamd.compiled import Array, Floats, inlined, uncounted
+from streamd.learn.supervised.descent import DISCOUNT, EVIDENCE, LOGISTIC_BEND, MAX_LOGIT, sigmoid
 from streamd.learn.supervised.forest import LEAVES
 from streamd.learn.supervised.scaling import FENCE, clip
 from streamd.learn.supervised.schedules import damping
@@ -40,7 +40,10 @@ SHARPNESS = 0.3
 """How fast a candidate loses its share, for each unit of log loss, or each usual error, that it falls behind."""
 DOUBT, TRIAL = 6.0, 100
 """All but the line start this far behind, in the exponent, and are forgiven it over this many events."""
-LEAST_ERROR = 1e-300
+LEAST_ERROR, LEAST_SQUARE = 1e-300, 1e-9
+"""The usual error and the usual squares of the inputs are divisors, so they never reach 0."""
+GAP_CLIP = 6.0
+"""The gap between the line and the trees is an input up to this many times its usual size."""
 MEMORY = 500
 """How many events make the usual size of an input."""
 
@@ -54,6 +57,26 @@ class Scores(NamedTuple):
     """(outputs that the trees know, n)."""
     reached: Array
     """(trees, n)."""
+
+
+class _Event(NamedTuple):
+    """Scratch for the event at hand."""
+
+    x: Floats
+    """(outputs, inputs): what θ multiplies."""
+    shares: Floats
+    """(candidates,)."""
+    h: Floats
+    """(candidates, outputs), as are the first and second derivatives of the loss by it."""
+    errors: Floats
+    bends: Floats
+    steps: Floats
+    """(lanes,): for each leaf reached."""
+
+    @classmethod
+    def new(cls, outputs: int) -> Self:
+        h, errors, bends = np.empty((3, CANDIDATES, outputs))
+        return cls(np.empty((outputs, INPUTS)), np.empty(CANDIDATES), h, errors, bends, np.empty(LANES))
 
 
 class Blend:
@@ -90,8 +113,9 @@ class Blend:
 
     def run(self, scores: Scores, targets: Floats, classifies: bool) -> Floats:
         """(n, outputs): the blended scores, each before its target is learned."""
-        blended = np.empty(scores.line.shape)
-        _blend(self._weights, self._leaves, self._losses, self._usual, self._pace, classifies, scores, targets, blended)
+        blended, event = np.empty(scores.line.shape), _Event.new(scores.line.shape[1])
+        tables = self._weights, self._leaves, self._losses, self._usual
+        _blend(*tables, self._pace, classifies, scores, targets, event, blended)
         return blended
 
 
@@ -109,7 +133,7 @@ def _share_out(losses: Array, usual: Any, shares: Floats) -> None:
 
 
 @inlined
-def _judge(h: Floats, c: int, y: float, classifies: bool, errors: Floats, bends: Floats) -> float:
+def _loss(h: Floats, c: int, y: float, classifies: bool, errors: Floats, bends: Floats) -> float:
     """A candidate's loss. Fills in its first and second derivatives by each output."""
     outputs = h.shape[1]
     if not classifies:
@@ -129,7 +153,7 @@ def _judge(h: Floats, c: int, y: float, classifies: bool, errors: Floats, bends:
     for out in range(outputs):
         chance = errors[c, out]
         errors[c, out] -= y == out
-        bends[c, out] = max(chance * (1 - chance), abs(errors[c, out]) / 4)
+        bends[c, out] = max(chance * (1 - chance), abs(errors[c, out]) * LOGISTIC_BEND)
     return -math.log(1 - abs(errors[c, min(int(y), outputs - 1)]))
 
 
@@ -153,7 +177,7 @@ def _tree_scores(line: Floats, trees: Floats, i: int, h: Floats) -> None:
                 h[c, out] -= level
 
 
-@compiled
+@uncounted
 def _blend(
     weights: Floats,
     leaves: Floats,
@@ -163,68 +187,90 @@ def _blend(
     classifies: bool,
     scores: Scores,
     targets: Floats,
+    event: _Event,
     blended: Floats,
 ) -> None:
-    (line, effects, trees, reached), rates = scores, pace.rates
-    outputs, usual, shares, haste = line.shape[1], usuals[0], np.empty(CANDIDATES), 4.0 if classifies else 1.0
-    h, errors, bends = np.empty((CANDIDATES, outputs)), np.empty((CANDIDATES, outputs)), np.empty((CANDIDATES, outputs))
-    x, steps = np.empty((outputs, INPUTS)), np.empty(LANES)
-    for i in range(len(line)):
-        # 1. Work out each candidate, and blend them.
-        _tree_scores(line, trees, i, h)
-        _share_out(losses, usual, shares)
-        for out in range(outputs):
-            gap = h[LINE, out] - h[TREES, out]
-            x[out, 0], x[out, 1] = 1.0, clip(h[TREES, out] / math.sqrt(usual["trees"]), FENCE)
-            x[out, 2], x[out, 3] = clip(gap / math.sqrt(usual["gap"]), 6.0), clip(effects[i, out], FENCE)
-            slow = middling = fast = h[TREES, out] + gap * pace.start
-            if out < len(trees):
-                for tree in range(out, len(reached), len(trees)):
-                    leaf = reached[tree, i]
-                    slow += leaves[tree, leaf, 0]
-                    middling += leaves[tree, leaf, 1]
-                    fast += leaves[tree, leaf, 2]
-            h[FIRST_LANE, out], h[FIRST_LANE + 1, out], h[FIRST_LANE + 2, out] = slow, middling, fast
-            for lane in range(LANES):
-                for j in range(INPUTS):
-                    h[FIRST_LANE + lane, out] += weights[out, lane, j] * x[out, j]
-            blended[i, out] = 0.0
-            for c in range(CANDIDATES):
-                blended[i, out] += shares[c] * h[c, out]
-        if math.isnan(targets[i]):
-            continue
+    usual = usuals[0]
+    for i in range(len(targets)):
+        _predict(weights, leaves, losses, usual, pace.start, scores, i, event, blended)
+        if not math.isnan(targets[i]):
+            _judge(losses, usual, event, targets[i], classifies)
+            _descend(weights, leaves, usual, pace.rates, scores, i, event, classifies)
 
-        # 2. Judge them.
-        least = math.inf
-        for c in range(CANDIDATES):
-            least = min(least, losses[c]["recent"])
-        discount = DISCOUNT if least > EVIDENCE or not classifies else 1.0
-        for c in range(CANDIDATES):
-            loss = _judge(h, c, targets[i], classifies, errors, bends)
-            losses[c]["recent"] = discount * losses[c]["recent"] + loss
-            losses[c]["since_refit"] += loss
-        usual["events"] += 1
-        if not classifies:
-            usual["error"] = max(least / min(usual["events"], 1 / (1 - DISCOUNT)), LEAST_ERROR) if least else 1.0
 
-        # 3. Descend, in each lane.
-        share = 1 / (min(usual["events"] + 1, MEMORY) * outputs)
-        for out in range(outputs):
-            usual["trees"] += share * (clip(h[TREES, out], MAX_LOGIT) ** 2 + 1e-9 - usual["trees"])
-            usual["gap"] += share * (clip(h[LINE, out] - h[TREES, out], MAX_LOGIT) ** 2 + 1e-9 - usual["gap"])
-            norm = x[out, 0] ** 2 + x[out, 1] ** 2 + x[out, 2] ** 2 + x[out, 3] ** 2
-            for lane in range(LANES):
-                c = FIRST_LANE + lane
-                step = (
-                    haste * damping(haste * bends[c, out] * (rates[lane, 0] * norm + rates[lane, 1])) * errors[c, out]
-                )
-                for j in range(INPUTS):
-                    weights[out, lane, j] -= rates[lane, 0] * step * x[out, j]
-                steps[lane] = rates[lane, 1] * step * len(trees) / max(len(reached), len(trees))
-            if out < len(trees):
-                slow, middling, fast = steps[0], steps[1], steps[2]
-                for tree in range(out, len(reached), len(trees)):
-                    leaf = reached[tree, i]
-                    leaves[tree, leaf, 0] -= slow
-                    leaves[tree, leaf, 1] -= middling
-                    leaves[tree, leaf, 2] -= fast
+@inlined
+def _predict(
+    weights: Floats,
+    leaves: Floats,
+    losses: Array,
+    usual: Any,
+    start: float,
+    scores: Scores,
+    i: int,
+    event: _Event,
+    blended: Floats,
+) -> None:
+    """Work out each candidate for event i, and blend them."""
+    (line, effects, trees, reached), x, h = scores, event.x, event.h
+    _tree_scores(line, trees, i, h)
+    _share_out(losses, usual, event.shares)
+    for out in range(len(x)):
+        gap = h[LINE, out] - h[TREES, out]
+        x[out, 0], x[out, 1] = 1.0, clip(h[TREES, out] / math.sqrt(usual["trees"]), FENCE)
+        x[out, 2], x[out, 3] = clip(gap / math.sqrt(usual["gap"]), GAP_CLIP), clip(effects[i, out], FENCE)
+        slow = middling = fast = h[TREES, out] + gap * start
+        if out < len(trees):
+            for tree in range(out, len(reached), len(trees)):
+                leaf = reached[tree, i]
+                slow += leaves[tree, leaf, 0]
+                middling += leaves[tree, leaf, 1]
+                fast += leaves[tree, leaf, 2]
+        h[FIRST_LANE, out], h[FIRST_LANE + 1, out], h[FIRST_LANE + 2, out] = slow, middling, fast
+        for lane in range(LANES):
+            for j in range(INPUTS):
+                h[FIRST_LANE + lane, out] += weights[out, lane, j] * x[out, j]
+        blended[i, out] = 0.0
+        for c in range(CANDIDATES):
+            blended[i, out] += event.shares[c] * h[c, out]
+
+
+@inlined
+def _judge(losses: Array, usual: Any, event: _Event, y: float, classifies: bool) -> None:
+    """Add to each candidate's loss, and fill in its derivatives."""
+    least = math.inf
+    for c in range(CANDIDATES):
+        least = min(least, losses[c]["recent"])
+    discount = DISCOUNT if least > EVIDENCE or not classifies else 1.0
+    for c in range(CANDIDATES):
+        loss = _loss(event.h, c, y, classifies, event.errors, event.bends)
+        losses[c]["recent"] = discount * losses[c]["recent"] + loss
+        losses[c]["since_refit"] += loss
+    usual["events"] += 1
+    if not classifies:
+        usual["error"] = max(least / min(usual["events"], 1 / (1 - DISCOUNT)), LEAST_ERROR) if least else 1.0
+
+
+@inlined
+def _descend(
+    weights: Floats, leaves: Floats, usual: Any, rates: Floats, scores: Scores, i: int, event: _Event, classifies: bool
+) -> None:
+    """One step in each lane, for θ and for the leaves that event i reached."""
+    x, h, steps, scored, reached = event.x, event.h, event.steps, len(scores.trees), scores.reached
+    haste, share = 1 / LOGISTIC_BEND if classifies else 1.0, 1 / (min(usual["events"] + 1, MEMORY) * len(x))
+    for out in range(len(x)):
+        usual["trees"] += share * (clip(h[TREES, out], MAX_LOGIT) ** 2 + LEAST_SQUARE - usual["trees"])
+        usual["gap"] += share * (clip(h[LINE, out] - h[TREES, out], MAX_LOGIT) ** 2 + LEAST_SQUARE - usual["gap"])
+        norm = x[out, 0] ** 2 + x[out, 1] ** 2 + x[out, 2] ** 2 + x[out, 3] ** 2
+        for lane in range(LANES):
+            reach = haste * event.bends[FIRST_LANE + lane, out] * (rates[lane, 0] * norm + rates[lane, 1])
+            step = haste * damping(reach) * event.errors[FIRST_LANE + lane, out]
+            for j in range(INPUTS):
+                weights[out, lane, j] -= rates[lane, 0] * step * x[out, j]
+            steps[lane] = rates[lane, 1] * step * scored / max(len(reached), scored)
+        if out < scored:
+            slow, middling, fast = steps[0], steps[1], steps[2]
+            for tree in range(out, len(reached), scored):
+                leaf = reached[tree, i]
+                leaves[tree, leaf, 0] -= slow
+                leaves[tree, leaf, 1] -= middling
+                leaves[tree, leaf, 2] -= fast

@@ -12,11 +12,23 @@ import numpy as np
 
 from streamd.compiled import Array, Floats, Ints, compiled
 from streamd.learn.supervised.learner import Design, Learner, Shard
-from streamd.learn.supervised.scaling import FENCE, LARGEST_SQUARED, PROOF, clip
+from streamd.learn.supervised.scaling import FENCE, LARGEST_SQUARED, PROOF, SPOILED, clip
 from streamd.state import Rows, Store
 
 WILD = 10.0
 """An event is left out if a value lies this many times farther from the mean than any before it."""
+YOUTH = 1000
+"""Only a row with fewer events than this starts again for being spoiled."""
+EVENTS_PER_WEIGHT, SPARE_EVENTS = 2, 10
+"""It takes this many events for each weight, and this many more, to pin the weights down."""
+SCARCE_CLIP = 4
+"""Until then, a prediction is at most this many σ from the mean."""
+GROWTH, SOLVE_EVERY = 16, 4
+"""How often the equation is solved: see above. Solving costs the cube of the width, and an event its square."""
+TOKEN_RIDGE = 0.01
+"""Slight, but it centres a category's weights, so that an unknown value is an average one."""
+EXPLAINED = 1e-11
+"""What the earlier columns leave of a column's variance is rounding, if it is less than this share."""
 
 
 class ExactLearner(Learner):
@@ -78,7 +90,7 @@ def solve(matrix: Floats, vector: Floats) -> None:
     A column that the earlier ones already explain gets 0.
     """
     for j in range(len(vector)):
-        least = 1e-11 * matrix[j, j]
+        least = EXPLAINED * matrix[j, j]
         for k in range(j + 1):
             rest = matrix[j, k]
             for m in range(k):
@@ -98,7 +110,7 @@ def solve(matrix: Floats, vector: Floats) -> None:
 @compiled
 def _scarce(events: int, size: int) -> bool:
     """Too few events to pin the weights down."""
-    return events < 2 * size + 10
+    return events < EVENTS_PER_WEIGHT * size + SPARE_EVENTS
 
 
 @compiled
@@ -113,12 +125,22 @@ def _solve_row(sums: Floats, columns: Array, counts: Any, terms: int, l2: float)
             matrix[j, j] = 0.0
         elif j < terms:
             matrix[j, j] *= 1 + max(l2, _scarce(events, terms) / max(events, 1))
-        else:  # a slight ridge centres a category's weights, so that an unknown value is an average one
-            matrix[j, j] += max(l2 * events, 0.01)
+        else:
+            matrix[j, j] += max(l2 * events, TOKEN_RIDGE)
     solve(matrix, vector)
     for j in range(size):
         columns[j + 1]["weight"] = vector[j] if abs(vector[j]) < LARGEST_SQUARED else 0.0
     counts["solved_at"] = events
+
+
+@compiled
+def _start_again(sums: Floats, columns: Array, counts: Any, width: int) -> None:
+    counts["events"] = counts["solved_at"] = 0
+    for j in range(width):
+        column = columns[j]
+        column["mean"] = column["reach"] = column["weight"] = column["known"] = 0
+        for k in range(j + 1):
+            sums[j, k] = 0.0
 
 
 @compiled
@@ -144,26 +166,20 @@ def _fit(
             if j < dense:
                 gaps[j] = 0.0 if math.isnan(values[i, j]) else gaps[j] + clip(values[i, j], LARGEST_SQUARED)
                 wild |= events >= PROOF and abs(z[i, j]) == FENCE and abs(gaps[j]) > WILD * columns[row, j]["reach"] > 0
-                spoiled |= PROOF <= events < 1000 and 0 < events * (100 * sigmas[i, j]) ** 2 < sums[row, j, j]
+                spoiled |= PROOF <= events < YOUTH and 0 < events * (SPOILED * sigmas[i, j]) ** 2 < sums[row, j, j]
         for k in range(slots.shape[1]):
             if slots[i, k] >= 0:
                 gaps[dense + slots[i, k]] += 1.0
         lift = 0.0
         for j in range(1, width):
             lift += columns[row, j]["weight"] * gaps[j]
-        predictions[i] = columns[row, 0]["mean"] + clip(
-            lift, 4 * sigmas[i, 0] if _scarce(events, dense - 1) else LARGEST_SQUARED
-        )
+        limit = SCARCE_CLIP * sigmas[i, 0] if _scarce(events, dense - 1) else LARGEST_SQUARED
+        predictions[i] = columns[row, 0]["mean"] + clip(lift, limit)
         if math.isnan(values[i, 0]) or wild:
             continue
 
-        if spoiled:  # a wild value came among the first events, before it could be known as such: start again
-            counts[row]["events"] = counts[row]["solved_at"] = 0
-            for j in range(width):
-                column = columns[row, j]
-                column["mean"] = column["reach"] = column["weight"] = column["known"] = 0
-                for k in range(j + 1):
-                    sums[row, j, k] = 0.0
+        if spoiled:
+            _start_again(sums[row], columns[row], counts[row], width)
             continue
         share = 1.0 / (events + 1)
         for j in range(width):
@@ -177,6 +193,6 @@ def _fit(
             for k in range(j + 1):
                 sums[row, j, k] += weighted * gaps[k]
         counts[row]["events"], counts[row]["tokens"] = events + 1, width - dense
-        if events + 1 - counts[row]["solved_at"] >= min(events // 16, 4 * width):
+        if events + 1 - counts[row]["solved_at"] >= min(events // GROWTH, SOLVE_EVERY * width):
             _solve_row(sums[row], columns[row], counts[row], dense - 1, l2)
     return predictions

@@ -14,14 +14,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streamd.compiled import Array, Floats, Ints, compiled
-from streamd.learn.supervised.descent import LANES, Loss, Options, Tables, descend
+from streamd.learn.supervised.descent import LANES, LOGISTIC_BEND, Loss, Options, Tables, descend
 from streamd.learn.supervised.learner import Classifier, Descent, Design, Shard
 from streamd.learn.supervised.scaling import clip
 from streamd.learn.supervised.schedules import race
 from streamd.state import Rows, Store
 
-SHRUNK = 100
-"""The targets have shrunk when this many in a row are under a tenth of their usual size."""
+SHRUNK, SHRINKAGE = 100, 10
+"""The targets have shrunk when this many in a row are this many times below their usual size."""
+ABSURD_UNIT = 1000
+"""A held σ that is this many times the running one came of an absurd value, and is let go."""
+LARGEST_TARGET = 1e30
+"""In a held unit, so that the tokens' float32 weights stay finite."""
+NO_EVENTS = 1e-30
+"""Stands for a token's count of 0, as a divisor."""
 NO_EFFECTS = np.empty((0, 0))
 
 
@@ -69,7 +75,7 @@ class Linear(Descent):
         weights /= np.maximum(events, 1)[:, None]
         weights[:, 0] += weights[:, 1:] @ self._term_moments["mean"][0] - origin
         weights[:, 1:] *= self._term_moments["sigma"][0]
-        token_weights /= np.maximum(token_events, 1e-30)
+        token_weights /= np.maximum(token_events, NO_EVENTS)
         self._weights[used, 0] = weights[used, :, None] / (unit or 1)
         self._token_weights[used, : size[1]] = token_weights[used, :, None] / (unit or 1)
         self._token_events[used, : size[1]] = token_events[used]
@@ -78,7 +84,7 @@ class Linear(Descent):
 
     def _declare(self, store: Store, rows: Rows) -> None:
         self._inputs, outputs, tokens = self._columns("inputs"), self._outputs, self.vocabulary.rows
-        raced = race(self._inputs.used, curvature=1 if self._cost == Loss.SQUARED else 1 / 4)
+        raced = race(self._inputs.used, curvature=1 if self._cost == Loss.SQUARED else LOGISTIC_BEND)
         self.schedules = [(self.learning_rate,) * 2] * LANES if self.learning_rate else raced
         self._rates, self._token_rates = np.array(self.schedules, np.float64).transpose(1, 0, 2).copy()
         self._weights = store.array("weights", outputs, rows, self._inputs, LANES)
@@ -164,12 +170,12 @@ def _hold_unit(held: Array, rows: Ints, z: Floats, means: Floats, sigmas: Floats
     """
     for i in range(len(rows)):
         unit, target = held[rows[i]], means[i] + z[i] * sigmas[i]
-        if sigmas[i] < unit["sigma"] / 1000 and not math.isnan(target):  # the held σ came of an absurd value
+        if sigmas[i] < unit["sigma"] / ABSURD_UNIT and not math.isnan(target):
             unit["count"] = unit["sigma"] = 0.0
         if unit["sigma"]:
             means[i], sigmas[i] = unit["mean"], unit["sigma"]
-            z[i] = target if math.isnan(target) else clip((target - means[i]) / sigmas[i], 1e30)
+            z[i] = target if math.isnan(target) else clip((target - means[i]) / sigmas[i], LARGEST_TARGET)
         elif not math.isnan(target):
-            unit["count"] = unit["count"] + 1 if abs(target) < math.hypot(means[i], sigmas[i]) / 10 else 0
+            unit["count"] = unit["count"] + 1 if abs(target) < math.hypot(means[i], sigmas[i]) / SHRINKAGE else 0
             if unit["count"] == SHRUNK:
                 unit["mean"], unit["sigma"] = means[i], sigmas[i]

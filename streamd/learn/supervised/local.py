@@ -20,6 +20,15 @@ PLACES = 16
 MISMATCH = 9.0
 """What a differing category adds to d²."""
 NEGLIGIBLE = 1e-6
+"""An event with less than this share of the nearest one's weight is skipped."""
+SLOTS_IN_PLACE, SLOT_BITS = 3, 20
+"""Categories that share a place lie side by side in its 64 bits."""
+NEIGHBOURS, NEIGHBOURS_PER_WEIGHT = 20, 5
+"""k is the first, plus the second for each weight."""
+LEAST_SPREAD = 1e-12
+"""Added to 2τ², which is 0 where the k nearest events are the same as this one."""
+RIDGE, LEAST_RIDGE = 0.02, 1e-6
+"""So that a few neighbours cannot tilt the line far: a share of 2τ², or next to nothing where τ is given."""
 
 
 class LocalLearner(Learner):
@@ -46,7 +55,7 @@ class LocalLearner(Learner):
         values, (_, means, sigmas) = self._scaled_values(design)
         places = np.zeros((len(values), self._places.shape[2]), np.int64)
         for k, slots in enumerate(design.slots.T):
-            places[:, k % PLACES] += (slots + 1) << (k // PLACES % 3 * 20)
+            places[:, k % PLACES] += (slots + 1) << (k // PLACES % SLOTS_IN_PLACE * SLOT_BITS)
         options = self.bandwidth, self.l2
         tables = self._values, self._places, self._events, self._used_from
         return _predict(*tables, *options, values, means, sigmas, places, design.rows)
@@ -76,7 +85,8 @@ def _ranked(distances: Floats, count: int, rank: int) -> float:
 def _fit_line(offsets: Floats, distances: Floats, count: int, bandwidth: float, l2: float) -> float:
     """The weighted line's value at the event, given each neighbour's target and its offsets from the event."""
     width, nearest = offsets.shape[1], _ranked(distances, count, np.int64(1))  # type: ignore[arg-type]
-    spread = 2 * bandwidth**2 if bandwidth else _ranked(distances, count, min(count, 20 + 5 * width)) / 2 + 1e-12
+    neighbours = min(count, NEIGHBOURS + NEIGHBOURS_PER_WEIGHT * width)
+    spread = 2 * bandwidth**2 if bandwidth else _ranked(distances, count, neighbours) / 2 + LEAST_SPREAD
     matrix, vector, x = np.zeros((width, width)), np.zeros(width), np.empty(width)
     low, high = math.inf, -math.inf
     for n in range(count):
@@ -88,8 +98,8 @@ def _fit_line(offsets: Floats, distances: Floats, count: int, bandwidth: float, 
                 vector[j] += weight * x[j] * y
                 for k in range(j + 1):
                     matrix[j, k] += weight * x[j] * x[k]
-    for j in range(1, width):  # a slight ridge, so that a few neighbours cannot tilt the line far
-        matrix[j, j] += l2 * matrix[0, 0] + (1e-6 if bandwidth else 0.02 * spread / width)
+    for j in range(1, width):
+        matrix[j, j] += l2 * matrix[0, 0] + (LEAST_RIDGE if bandwidth else RIDGE * spread / width)
     solve(matrix, vector)
     return min(max(float(vector[0]), low - (high - low) / 2), high + (high - low) / 2)
 
@@ -109,12 +119,8 @@ def _predict(
     rows: Ints,
 ) -> Floats:
     history, width = past.shape[1], past.shape[2]
-    predictions, offsets, distances, own = (
-        np.empty(len(rows)),
-        np.empty((history, width)),
-        np.empty(history),
-        np.empty(width),
-    )
+    predictions, own = np.empty(len(rows)), np.empty(width)
+    offsets, distances = np.empty((history, width)), np.empty(history)
     for i in range(len(rows)):
         row, count = rows[i], min(events[rows[i]], history)
         for j in range(width):

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamd.compiled import Array, Flags, Floats, Ints, compiled
 from streamd.learn.supervised.arguments import checked_count
+from streamd.learn.supervised.descent import MAX_LOGIT
 from streamd.learn.supervised.learner import Classifier, Descent, Design, Space
 from streamd.learn.supervised.scaling import FENCE, clip, restarted
 from streamd.learn.supervised.schedules import Schedule, damping
@@ -26,6 +27,13 @@ HIDDEN_HASTE = 4.0
 SQUARES_MEMORY = 10_000
 """Long, and no step is clipped: either would discount a rare class's events, whose gradients are the large ones."""
 INPUT_CLIP = 6.0
+"""In σ. A rectified unit has no ceiling, so a wild feature would throw every weight that it reaches."""
+TOKEN_RATE = Schedule(2, 50, 0.002)
+"""A token's adaptive rate, by its own count."""
+EPSILON = 1e-8
+"""RMSProp's, which keeps a weight that has had no gradient from dividing by 0."""
+NO_ERROR = 1e-300
+"""Stands for a squared error of 0, as a divisor."""
 
 
 class Layer(NamedTuple):
@@ -120,7 +128,7 @@ def _forward(inner: Floats, outer: Floats, tokens: Array, slots: Ints, x: Floats
         h[out], best = dot, max(best, dot)
     if len(h) > 1:
         for out in range(len(h)):
-            h[out] = math.exp(max(h[out] - best, -30.0))
+            h[out] = math.exp(max(h[out] - best, -MAX_LOGIT))
             total += h[out]
         for out in range(len(h)):
             h[out] /= total
@@ -130,7 +138,7 @@ def _forward(inner: Floats, outer: Floats, tokens: Array, slots: Ints, x: Floats
 def _backward(inner: Floats, outer: Layer, row: int, x: Floats, h: Floats, y: float, blame: Floats) -> float:
     """Add to the gradients, leave that of the hidden units in `blame`, and estimate the cost's curvature."""
     hidden, outer_weights, outer_gradients = len(blame), outer.weights, outer.gradients
-    inputs, errors, norm, blamed = len(x) - hidden, 1e-300, 0.0, 0.0
+    inputs, errors, norm, blamed = len(x) - hidden, NO_ERROR, 0.0, 0.0
     for u in range(hidden):
         blame[u] = 0.0
     for out in range(len(h)):
@@ -168,7 +176,7 @@ def _descend(
         gradient = gradients[j] / batch_size + l2 * (j >= biases) * weights[j]
         if share:
             squares[j] += share * (gradient * gradient - squares[j])
-            gradient /= math.sqrt(squares[j]) + 1e-8
+            gradient /= math.sqrt(squares[j]) + EPSILON
         weights[j] -= rate * gradient
         gradients[j] = 0.0
 
@@ -183,7 +191,8 @@ def _descend_tokens(
         present += slot >= 0
     for slot in slots:
         if slot >= 0:
-            step = max(0.002, 2 / (counts[slot] + 50)) / math.sqrt(present) if adaptive else rate / present
+            own_rate = max(TOKEN_RATE.floor, TOKEN_RATE.c1 / (counts[slot] + TOKEN_RATE.c2))
+            step = own_rate / math.sqrt(present) if adaptive else rate / present
             for u in range(hidden):
                 tokens[slot, u] -= step * blame[u] + min(step * l2, 1.0) * tokens[slot, u]
             counts[slot] += 1
@@ -229,23 +238,15 @@ def _train(
             if adaptive:  # in units of the usual blame, which the biases' squares hold
                 for u in range(hidden):
                     square = inner.squares[row, u] * batch_size + blame[u] ** 2 / min(events[row], SQUARES_MEMORY)
-                    blame[u] /= math.sqrt(square) + 1e-8
+                    blame[u] /= math.sqrt(square) + EPSILON
             _descend_tokens(tokens, token_events, slots[i], blame, rate * damping(rate * curvature), l2, adaptive)
         if events[row] == (updates + 1) * batch_size:
             share, haste = 1 / min(updates + 1, SQUARES_MEMORY), HIDDEN_HASTE
             if not adaptive:
                 share, haste, rate = 0.0, 1.0, rate * damping(rate * (curvatures[row] / batch_size + l2))
             curvatures[row] = 0.0
-            _descend(
-                inner.weights[row],
-                inner.gradients[row],
-                inner.squares[row],
-                hidden,
-                rate * haste,
-                batch_size,
-                l2,
-                share,
-            )
+            layer = inner.weights[row], inner.gradients[row], inner.squares[row]
+            _descend(*layer, hidden, rate * haste, batch_size, l2, share)
             for out in range(outputs):
                 layer = outer.weights[out, row], outer.gradients[out, row], outer.squares[out, row]
                 _descend(*layer, np.int64(1), rate, batch_size, l2, share)  # type: ignore[arg-type]

@@ -13,12 +13,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Floats, Ints, compiled
+from streamd.compiled import Array, Flags, Floats, Ints, compiled, inlined
 
 FENCE = 20.0
+"""In σ: far enough to leave a heavy tail alone, and near enough that one absurd value does no lasting harm."""
+WIDENING, WIDENING_MEMORIES = 5, 50
+"""μ and σ learn up to √count / 5 σ out, if that is farther, or σ would dwindle in a column whose large values are rare.
+The count stops at this many times `memory`."""
+LEAST_INNER = 4
+"""How many values, besides the least and the greatest, it takes to fence those two in."""
 PROOF = 30
 """How many values show a column's spread, if they are not all the same."""
+SPOILED = 100
+"""A model whose own spread is this many σ took in a wild value before it could be known as such, and starts again."""
+RESOLUTION = 1e-15
+"""σ is at least this share of μ: any less is rounding."""
 LARGEST = 1e300
+"""The most that a value counts for, so that differences are finite."""
 LARGEST_SQUARED = 1e140
 """The most that a value counts for, in a model that sums squares."""
 
@@ -122,6 +133,26 @@ def _including(count: float, mean: float, sigma: float, value: float) -> tuple[f
     )
 
 
+@inlined
+def _early_moments(cell: Any, value: float, learns: bool) -> tuple[float, float]:
+    """μ and σ, with this value, of a column yet to show its spread. Learns the inner values and the two ends."""
+    count, inner_mean, inner_sigma = cell["count"], cell["inner_mean"], cell["inner_sigma"]
+    inner = max(count - 2.0, 0.0)
+    least = cell["least"] if count else value
+    greatest = cell["greatest"] if count else value
+    if count >= 2:
+        middle = min(max(value, least), greatest)
+        inner_mean, inner_sigma = _including(inner, inner_mean, inner_sigma, middle)
+        inner += 1.0
+    least, greatest = min(least, value), max(greatest, value)
+    if learns:
+        cell["inner_mean"], cell["inner_sigma"] = inner_mean, inner_sigma
+        cell["least"], cell["greatest"] = least, greatest
+    reach = FENCE * inner_sigma if inner >= LEAST_INNER and inner_sigma > 0 else math.inf
+    mean, sigma = _including(inner, inner_mean, inner_sigma, max(least, inner_mean - reach))
+    return _including(inner + 1.0, mean, sigma, min(greatest, inner_mean + reach))
+
+
 @compiled
 def _watch(cell: Any, value: float) -> None:
     """A CUSUM of the fall in the steps' logarithms. If it holds, the latter half of its values become the moments."""
@@ -180,35 +211,21 @@ def _standardise(
             if math.isnan(values[i, j]):
                 z[i, j] = 0.0
                 continue
-            value, inner_sigma = clip(values[i, j], LARGEST), cell["inner_sigma"]
+            value = clip(values[i, j], LARGEST)
 
-            if proven := count >= PROOF and inner_sigma > 0:
+            if proven := count >= PROOF and cell["inner_sigma"] > 0:
                 z[i, j] = fenced = (value - mean) / sigma
                 if abs(fenced) > FENCE:
-                    # The fence widens with the count, or σ would dwindle in a column whose large values are rare.
                     z[i, j] = clip(fenced, FENCE)
-                    fenced = clip(fenced, max(FENCE, math.sqrt(min(count, 50 * memory)) / 5))
+                    fenced = clip(fenced, max(FENCE, math.sqrt(min(count, WIDENING_MEMORIES * memory)) / WIDENING))
                     value = mean + fenced * sigma
                 share = 1.0 / (min(count, memory) + 1.0)
                 mean += fenced * sigma * share
                 sigma *= math.sqrt((1.0 - share) * (1.0 + fenced * fenced * share))
-                sigma = min(max(sigma, abs(mean) * 1e-15, 1 / LARGEST), LARGEST)
+                sigma = min(max(sigma, abs(mean) * RESOLUTION, 1 / LARGEST), LARGEST)
             else:
-                inner_mean, inner = cell["inner_mean"], max(count - 2.0, 0.0)
-                least = cell["least"] if count else value
-                greatest = cell["greatest"] if count else value
-                if count >= 2:
-                    middle = min(max(value, least), greatest)
-                    inner_mean, inner_sigma = _including(inner, inner_mean, inner_sigma, middle)
-                    inner += 1.0
-                least, greatest = min(least, value), max(greatest, value)
-                reach = FENCE * inner_sigma if inner >= 4 and inner_sigma > 0 else math.inf
-                mean, sigma = _including(inner, inner_mean, inner_sigma, max(least, inner_mean - reach))
-                mean, sigma = _including(inner + 1.0, mean, sigma, min(greatest, inner_mean + reach))
+                mean, sigma = _early_moments(cell, value, learns[i])
                 z[i, j] = clip((value - mean) / sigma, FENCE) if sigma > 0 else 0.0
-                if learns[i]:
-                    cell["inner_mean"], cell["inner_sigma"] = inner_mean, inner_sigma
-                    cell["least"], cell["greatest"] = least, greatest
             if learns[i]:
                 cell["count"], cell["mean"], cell["sigma"] = count + 1.0, mean, sigma
                 if restarts and proven and int(count) % STRIDE == 0:
