@@ -14,8 +14,12 @@ TOLERANCE = 1e-4
 
 _NOISE = 0.03  # a fall in log cost that a luckier start alone may bring
 _CHANCE_BEND = 1.0  # what sampling alone may add on a smooth curve
-_CLEAR_GAP, _WIDE_GAP = 5.0, 6.0
-_MODULUS = 2**31 - 1  # of Lehmer's generator, whose whole state is one integer
+_LOYALTY = 3  # the current k's bend also counts for a third more
+_CLEAR_GAP, _WIDE_GAP = 5.0, 6.0  # a `least_gap` at which no group has been cut, and one that earns a cluster by itself
+_NO_COST = 1e-12  # of the cost with one cluster: any less is rounding
+_TRIALS = 4  # rows tried for each centre: k-means++'s usual 2 + log k, for a usual k
+_MODULUS, _MULTIPLIER = 2**31 - 1, 48_271  # of Lehmer's generator, whose whole state is one integer
+_SEED_FACTOR, _SEED_OFFSET = 1_103_515_245, 123_456_789  # so that small seeds do not all draw the first row first
 
 
 class KMeans:
@@ -92,7 +96,7 @@ def elbow(costs: Sequence[float], current: int = 0, gaps: Sequence[float] = ()) 
     Given the `least_gap` of each k, a bend counts for less if it comes of cutting through a group, and k goes on past
     the bend while each further cluster stands well apart: a small one lowers the cost little.
     """
-    floor = 1e-12 * costs[0] or 1.0
+    floor = _NO_COST * costs[0] or 1.0
     logs = np.log(np.maximum(np.minimum.accumulate(costs), floor))
     falls = logs[:-1] - logs[1:]
     if len(falls) < 2 or not falls.any():
@@ -102,7 +106,7 @@ def elbow(costs: Sequence[float], current: int = 0, gaps: Sequence[float] = ()) 
     if len(gaps):
         bends *= (np.minimum(gaps[1:-1], _CLEAR_GAP) / _CLEAR_GAP) ** 2
     if 0 <= current - 2 < len(bends):
-        bends[current - 2] += _CHANCE_BEND + bends[current - 2] / 3
+        bends[current - 2] += _CHANCE_BEND + bends[current - 2] / _LOYALTY
     k = int(np.argmax(bends)) + 2
     while k < len(gaps) - 1 and gaps[k] > _WIDE_GAP:
         k += 1
@@ -117,7 +121,7 @@ def kmeans(points: Floats, clusters: int, starts: int, iterations: int, seed: in
     """
     columns = _columns(points)
     best = (np.empty((0, 0)), np.empty(0, np.int64), np.inf)
-    random = (seed % _MODULUS * 1_103_515_245 + 123_456_789) % (_MODULUS - 1) + 1
+    random = (seed % _MODULUS * _SEED_FACTOR + _SEED_OFFSET) % (_MODULUS - 1) + 1
     for start in range(starts):
         centres, labels = np.empty((clusters, len(columns))), np.empty(len(points), np.int64)
         random = _spread_out(columns, centres, random)
@@ -159,8 +163,8 @@ def _spread_out(columns: Floats, centres: Floats, random: int) -> int:
     total = float(rows)
     for cluster in range(len(centres)):
         least, chosen = np.inf, 0
-        for trial in range(4 if cluster else 1):
-            random = random * 48_271 % _MODULUS
+        for trial in range(_TRIALS if cluster else 1):
+            random = random * _MULTIPLIER % _MODULUS
             row, left = 0, total * random / _MODULUS - nearest[0]
             while left >= 0 and row < rows - 1:
                 row += 1

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from streamd.compiled import Floats
 from streamd.learn.tables import finite_table
 
+_ROUNDING = 1e-12  # the shares of the variance may sum to just under 1
+_LARGE = 0.9  # of the largest entry: which of two equal ones is the larger would be up to rounding
+
 
 class PCA:
     """Standardises z = (x − μ)/s, and keeps the fewest eigenvectors U of z's covariance that hold `variance` of it.
@@ -45,9 +48,9 @@ class PCA:
         values = np.maximum(values[::-1], 0)
         self.mean, self.scale, self.explained = mean * unit, scale * unit, values / values.sum()
 
-        kept = int(np.searchsorted(self.explained.cumsum(), self.variance - 1e-12)) + 1
+        kept = int(np.searchsorted(self.explained.cumsum(), self.variance - _ROUNDING)) + 1
         components = vectors.T[::-1][:kept]
-        large = np.abs(components) > 0.9 * np.abs(components).max(axis=1, keepdims=True)
+        large = np.abs(components) > _LARGE * np.abs(components).max(axis=1, keepdims=True)
         signs = np.sign(np.take_along_axis(components, large.argmax(axis=1, keepdims=True), axis=1))
         self.components = np.ascontiguousarray(components * signs)
         return self

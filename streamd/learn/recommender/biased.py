@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from streamd.compiled import Array, Floats, Ints, compiled, inlined, uncounted
-from streamd.learn.recommender.ratings import Parameters, RatingModel, Ratings, tally
+from streamd.learn.recommender.ratings import BASELINE, GRADED, PREDICTED, Parameters, RatingModel, Ratings, tally
 from streamd.learn.recommender.rows import Record, scatter
-from streamd.learn.recommender.scale import clip, graded, observe, tame
+from streamd.learn.recommender.scale import RATING_BITS, clip, graded, observe, tame
 from streamd.state import Rows, Store
 
 # Variances, where that of all ratings is 1.
@@ -22,6 +22,12 @@ _START_SPREAD = 0.04
 _L2 = 0.02
 _WEIGHTS_RATE = 0.001
 """Of the weights that all users share: every rating moves them, so each moves them little."""
+_NOVELTY_RATINGS = 3
+"""An item is half as novel after this many ratings."""
+_FACTOR_RATE, _FACTOR_START, _LEAST_FACTOR_RATE = 20, 70, 0.01
+"""c1, c2 and the floor: quick for a newcomer, and never so slow that a change of taste is missed."""
+_LARGEST_ERROR = 4.0
+"""In σ, so that one odd rating moves nothing far."""
 
 
 class BiasedFactors(RatingModel):
@@ -50,9 +56,8 @@ class BiasedFactors(RatingModel):
         super().__init__(store := store or Store(), users, items, factors, scale)
         self.weights = store.table("weights", 1, both_biases=np.float64, novelty=np.float64)
 
-    def _learn(self, ratings: Ratings) -> Floats:
-        _learn(self.arrays, self.weights, ratings, said := np.empty((len(ratings.users), 3)))
-        return said
+    def _learn(self, ratings: Ratings, said: Floats) -> None:
+        _learn(self.arrays, self.weights, ratings, said)
 
     def _predict(self, users: Ints, items: Ints, features: Floats) -> Floats:
         return _predict(self.arrays, self.weights, users, items)
@@ -65,7 +70,8 @@ def _standard_score(model: Parameters, weights: Record, u: int, i: int) -> float
         bias, gain = model.users[u]["bias"] + model.users[u]["mood"], model.users[u]["gain"]
     if i >= 0:
         quality, count = model.items[i]["bias"], model.items[i]["rated"]
-    z: float = bias + (1.0 + gain + weights["both_biases"] * bias) * quality + weights["novelty"] / (1 + count / 3)
+    novelty = weights["novelty"] / (1 + count / _NOVELTY_RATINGS)
+    z: float = bias + (1.0 + gain + weights["both_biases"] * bias) * quality + novelty
     if u >= 0 and i >= 0:
         for k in range(model.user_factors.shape[1]):
             z += model.user_factors[u, k] * model.item_factors[i, k]
@@ -93,9 +99,13 @@ def _predict(model: Parameters, weights: Array, users: Ints, items: Ints) -> Flo
 
 
 @inlined
+def _limited(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@inlined
 def _factor_rate(ratings: int) -> float:
-    """Quick for a newcomer, and never so slow that a change of taste is missed."""
-    return max(0.01, 20 / (ratings + 70))
+    return max(_LEAST_FACTOR_RATE, _FACTOR_RATE / (ratings + _FACTOR_START))
 
 
 @inlined
@@ -106,7 +116,7 @@ def _filter(user: Record, item: Record, weights: Record, error: float) -> None:
     variance = _NOISE + _MOOD_DOUBT + of_user + of_item * slope + of_gain * quality
     step = error / variance
     weights["both_biases"] += _WEIGHTS_RATE * step * (user["bias"] + user["mood"]) * quality
-    weights["novelty"] += _WEIGHTS_RATE * step / (1 + item["rated"] / 3)
+    weights["novelty"] += _WEIGHTS_RATE * step / (1 + item["rated"] / _NOVELTY_RATINGS)
     user["mood"] = _MOOD_KEPT * (user["mood"] + _MOOD_DOUBT * step)
     user["bias"] += of_user * step
     user["gain"] += of_gain * step
@@ -122,9 +132,9 @@ def _learn(model: Parameters, weights: Array, ratings: Ratings, said: Floats) ->
     for n in range(len(said)):
         u, i, rating, replaced = ratings.users[n], ratings.items[n], ratings.values[n], ratings.replaced[n]
         user, item, z = model.users[u], model.items[i], _standard_score(model, weights[0], u, i)
-        said[n, 0], said[n, 1] = _prediction(model, u, i, z), _rating(moments, bounds, 0.0)
-        said[n, 2] = graded(moments, bounds, rating)
-        if math.isnan(rating) or abs(rating - replaced) <= abs(rating) / 256:
+        said[n, PREDICTED], said[n, BASELINE] = _prediction(model, u, i, z), _rating(moments, bounds, 0.0)
+        said[n, GRADED] = graded(moments, bounds, rating)
+        if math.isnan(rating) or abs(rating - replaced) <= abs(rating) / (1 << RATING_BITS):
             continue
 
         observe(moments, bounds, rating, replaced)
@@ -135,12 +145,13 @@ def _learn(model: Parameters, weights: Array, ratings: Ratings, said: Floats) ->
             item["bias_doubt"] = _BIAS_PRIOR
             scatter(item_factors, i, _START_SPREAD, model.seed)
         deviation = math.sqrt(moments["variance"]) or 1.0
+        tamed = tame(moments, bounds, rating)
 
         if math.isnan(replaced):
-            error = min(max((tame(moments, bounds, rating) - moments["mean"]) / deviation - z, -4.0), 4.0)
+            error = _limited((tamed - moments["mean"]) / deviation - z, _LARGEST_ERROR)
             _filter(user, item, weights[0], error)
         else:  # no new evidence: take back the old rating's share of each mean, and give the new one's
-            error = min(max((tame(moments, bounds, rating) - tame(moments, bounds, replaced)) / deviation, -4.0), 4.0)
+            error = _limited((tamed - tame(moments, bounds, replaced)) / deviation, _LARGEST_ERROR)
             user["bias"] += error / (user["rated"] + 2 * _NOISE / _BIAS_PRIOR)
             share = 1 / (item["rated"] + _NOISE / _BIAS_PRIOR)
             item["bias"] += error * max(0.0, share - 1 / moments["count"])  # μ has already moved
@@ -149,5 +160,5 @@ def _learn(model: Parameters, weights: Array, ratings: Ratings, said: Floats) ->
         user_rate, item_rate = _factor_rate(user["rated"]), _factor_rate(item["rated"])
         for k in range(user_factors.shape[1]):
             p, q = user_factors[u, k], item_factors[i, k]
-            user_factors[u, k] = min(max(p + user_rate * (error * q - _L2 * p), -1.0), 1.0)
-            item_factors[i, k] = min(max(q + item_rate * (error * p - _L2 * q), -1.0), 1.0)
+            user_factors[u, k] = _limited(p + user_rate * (error * q - _L2 * p), 1.0)
+            item_factors[i, k] = _limited(q + item_rate * (error * p - _L2 * q), 1.0)

@@ -15,8 +15,13 @@ from streamd.state import Rows, State, Store
 
 SMALLEST = 4
 """No block has fewer slots."""
-_CLOCK = 0xFFFFFFFF  # `touched` wraps round
+POOL_PARTS = 4
+"""No list is let past one of this many parts of the pool, so that it can always move to a larger block."""
+_CLOCK_BITS = 32
+_CLOCK = (1 << _CLOCK_BITS) - 1  # `touched` wraps round
 _STEPS_PER_E = 128  # ages are compared by their logarithm, in this many steps for each factor of e
+_CROWDED, _RELIEVED = 15 / 16, 7 / 8  # of the pool: past the first, blocks are evicted down to the second, many at once
+_SLACK, _LEAST_SLACK = 3 / 2, 4096  # gaps are closed once they are half of what is live, and worth a pass over it
 
 _allocating = partial(compiled, _nrt=True)  # even when called from an `uncounted` loop
 
@@ -42,7 +47,7 @@ class Blocks:
             store.table("blocks", owners, start=np.int32, size=np.int32, length=np.int32, touched=np.uint32),
             store.table("totals", 1, **dict.fromkeys(("used", "live", "clock", "owners", "evicted"), np.int64)),
             slots.view(np.int32),
-            slots.itemsize // 4,
+            slots.itemsize // np.int32().itemsize,
         )
         places.worth = _freshness
         owners.on_clear.append(partial(_release_all, self.pool))
@@ -125,7 +130,7 @@ def _release_all(pool: Pool, owners: Ints) -> None:
 @_allocating
 def _evict(pool: Pool, excess: int, spared: int) -> None:
     """Release the blocks touched least recently, to free at least `excess` slots."""
-    totals, by_age = pool.totals[0], np.zeros(32 * _STEPS_PER_E, np.int64)
+    totals, by_age = pool.totals[0], np.zeros(_CLOCK_BITS * _STEPS_PER_E, np.int64)
     cutoff = len(by_age)
     for releasing in (False, True):
         for owner in range(totals["owners"]):
@@ -164,9 +169,9 @@ def grow(pool: Pool, owner: int, size: int) -> None:
     """Move the owner's slots to a block of `size`, which is at most a third of the pool. Any other block may move."""
     totals, block, room = pool.totals[0], pool.blocks[owner], len(pool.words) // pool.width
     full = totals["used"] + size > room
-    if full and totals["live"] + size > room * 15 // 16:
-        _evict(pool, totals["live"] + size - room * 7 // 8, owner)
-    if full or totals["used"] > totals["live"] * 3 // 2 + max(4096, totals["owners"]):
+    if full and totals["live"] + size > int(room * _CROWDED):
+        _evict(pool, totals["live"] + size - int(room * _RELIEVED), owner)
+    if full or totals["used"] > int(totals["live"] * _SLACK) + max(_LEAST_SLACK, totals["owners"]):
         _close_gaps(pool)
     length = block["length"]
     _move(pool, block["start"], totals["used"], block["size"])

@@ -21,6 +21,7 @@ ANY_FIELD = 255
 BARRED = np.float32(-np.inf)
 """The score of an item that must not be offered."""
 _BUCKETS = 1 << 14
+_CONSTANT = 1e-12  # a feature with less variance than this tells no items apart
 _PER_ROOT = 1 / np.sqrt(np.arange(MOST_CATEGORIES + 1).clip(1))
 
 Octets = NDArray[np.uint8]
@@ -212,7 +213,7 @@ def fill_profile(content: Descriptions, items: Ints, weights: Singles, profile: 
                 centre += weights[i] * content.features[f, item]
                 total += weights[i]
         variance = sums["squares"] / sums["count"] - (sums["total"] / sums["count"]) ** 2
-        profile.centres[f], profile.precisions[f] = centre / total, 1 / variance if variance > 1e-12 else math.nan
+        profile.centres[f], profile.precisions[f] = centre / total, 1 / variance if variance > _CONSTANT else math.nan
 
 
 @inlined

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.compiled import Array, Flags, Floats, Ints, compiled, inlined, uncounted
-from streamd.learn.recommender.blocks import SMALLEST, Blocks, Pool, grow, release, touch
+from streamd.learn.recommender.blocks import POOL_PARTS, SMALLEST, Blocks, Pool, grow, release, touch
 from streamd.learn.recommender.rows import Record
 from streamd.learn.recommender.scale import LARGEST
 from streamd.state import Rows, Store
@@ -81,6 +81,7 @@ class Histories:
 
 @inlined
 def _rating_bits(rating: float) -> int:
+    """The upper half of its float32, rounded."""
     single = np.float32(rating if math.isnan(rating) else min(max(rating, -LARGEST), LARGEST))
     return (np.int64(single.view(np.int32)) + 0x8000) >> 16 & 0xFFFF  # type: ignore[return-value]
 
@@ -188,7 +189,7 @@ def record(past: Past, user: int, entry: int, replaced: int) -> None:
     """Make `entry` the user's latest, in place of the one at position `replaced` unless that is -1."""
     block, entries = past.pool.blocks[user], past.entries
     length = int(block["length"])
-    if replaced < 0 and length >= min(LONGEST, len(entries) // 4):
+    if replaced < 0 and length >= min(LONGEST, len(entries) // POOL_PARTS):
         past.dropped[0] += 1
         replaced = 0
     if replaced < 0:

@@ -24,6 +24,7 @@ _RATES = np.array([0.2, 0.15, 0.15], np.float32)  # for the parts of a `Network`
 _MEAN_OVER_LAST, _LONGEST_MEAN = 8, 1000  # what is served is the mean of about the last eighth of the steps, or so many
 
 _START = np.random.RandomState(0).normal(size=(WIDTH + 1, WIDTH))  # this generator's numbers never change
+_HIDDEN_SPREAD, _OUTPUT_SPREAD = 0.2, 0.05  # small, so that the network starts with little say
 
 
 class Network(NamedTuple):
@@ -61,7 +62,8 @@ def declare_judge(store: Store) -> Judge:
         parts[0][:], parts[1][:], parts[2][:] = linear, hidden, output
         return Network(*parts)
 
-    first = [(_FIRST_WEIGHTS | _PAIRS).get(name, 0) for name in TERMS], 0.2 * _START[1:], 0.05 * _START[0]
+    weights = [(_FIRST_WEIGHTS | _PAIRS).get(name, 0) for name in TERMS]
+    first = weights, _HIDDEN_SPREAD * _START[1:], _OUTPUT_SPREAD * _START[0]
     learning, served, squares = network("learning", *first), network("served", *first), network("squares", 1, 1, 1)
     gradient, steps = Network._make(map(np.zeros_like, squares)), store.array("steps", 1, dtype=np.int64)
     return Judge(learning, served, served.linear.view(ROW).reshape(-1), squares, gradient, steps)

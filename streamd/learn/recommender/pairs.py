@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamd.compiled import Array, Flags, Ints, compiled, inlined, prefetch, uncounted
-from streamd.learn.recommender.blocks import Blocks, Pool, grow, release, touch
+from streamd.learn.recommender.blocks import POOL_PARTS, Blocks, Pool, grow, release, touch
 from streamd.learn.recommender.rows import Record
 from streamd.state import Field, Rows, Store
 
@@ -19,6 +19,8 @@ WAYS = 4
 _FIRST_SIZE = 8
 _SLOTS_TO_START, _SLOTS_PER_LIKE = 64, 4  # a like brings more companions than this, but most never come again
 LEAST_SLOTS = 8 * _FIRST_SIZE
+_GOLDEN = 0x9E3779B1  # 2³²/φ, whose multiples scatter neighbouring rows
+_FAINTEST = 1e-30  # a pair fades no further, since 0 marks an empty slot
 
 
 class Company(NamedTuple):
@@ -64,7 +66,7 @@ class Pairs:
 @inlined
 def first_way(block: Record, item: int) -> int:
     """The first of the slots in which the block's owner may keep this companion."""
-    return block["start"] + ((item * 0x9E3779B1 >> 16) * WAYS & (block["size"] - 1))  # type: ignore[no-any-return]
+    return block["start"] + ((item * _GOLDEN >> 16) * WAYS & (block["size"] - 1))  # type: ignore[no-any-return]
 
 
 @inlined
@@ -118,7 +120,7 @@ def make_room(company: Company, owner: int, likes: float, all_likes: float) -> N
     """Before adding companions, fit the owner's table to them and to its likes."""
     block, room = company.pool.blocks[owner], len(company.slots)
     earned = min(_SLOTS_TO_START + _SLOTS_PER_LIKE * likes, likes / all_likes * room)
-    size, fair = int(block["size"]), max(_FIRST_SIZE, min(earned, MOST_COMPANIONS, room / 4))
+    size, fair = int(block["size"]), max(_FIRST_SIZE, min(earned, MOST_COMPANIONS, room / POOL_PARTS))
     if not size or (2 * block["length"] > size and 2 * size <= fair):
         _rebuild(company, owner, max(2 * size, _FIRST_SIZE))
     elif size > 2 * fair:
@@ -144,7 +146,7 @@ def add(slots: Array, block: Record, item: int, after: float, together: float) -
 def divide(company: Company, divisor: float) -> None:
     for slot in company.slots[: company.pool.totals[0]["used"]]:
         if slot["together"] > 0:
-            slot["after"], slot["together"] = slot["after"] / divisor, max(slot["together"] / divisor, 1e-30)
+            slot["after"], slot["together"] = slot["after"] / divisor, max(slot["together"] / divisor, _FAINTEST)
 
 
 @compiled

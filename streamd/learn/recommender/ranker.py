@@ -11,7 +11,7 @@ from streamd.learn.recommender.content import Content, Descriptions
 from streamd.learn.recommender.history import STRONGEST, Histories, Past, mark_of, pull_of, row_of
 from streamd.learn.recommender.judge import Judge, declare_judge
 from streamd.learn.recommender.pairs import Company, Pairs
-from streamd.learn.recommender.rows import cover, draw, scatter
+from streamd.learn.recommender.rows import DRAWN_BITS, cover, draw, scatter
 from streamd.learn.recommender.signals import HALF_LIVES, LEADERS, Context, Tables, fill_context, one_like
 from streamd.learn.recommender.simd import WIDTH, dot
 from streamd.learn.recommender.softmax import (
@@ -30,6 +30,7 @@ NOBODY = -1
 _RECENT = 4096  # likes that rivals are drawn from
 _GROWTH = tuple(2 ** (1 / half_life) for half_life in HALF_LIVES.values())
 _LARGEST_UNIT = 1e24  # far enough below a float32's limit for a million likes' worth, and their pairs
+_FADED = 1e-6  # of a like: a count below it becomes 0, rather than dwindle to a slow, subnormal number
 _START_SPREAD = 0.1
 _PAIR_FADE = 0.85  # for each step between two items
 _ACROSS_VISITS = 0.3  # what a pair counts for as `together`, if a visit ended between its items
@@ -112,7 +113,7 @@ def _count(tables: Tables, company: Company, item: int, like: float) -> None:
         unit = units[speed]
         if unit > _LARGEST_UNIT:
             for row in range(totals["items"]):
-                counts[speed, row] = counts[speed, row] / unit if counts[speed, row] > unit * 1e-6 else 0
+                counts[speed, row] = counts[speed, row] / unit if counts[speed, row] > unit * _FADED else 0
             units[speed] = 1
             if speed == len(units) - 1:
                 totals["mass"] /= unit
@@ -152,7 +153,7 @@ def _meet(tables: Tables, seed: Ints, entry: int) -> None:
 @inlined
 def _is_sampled(tables: Tables, seed: Ints) -> bool:
     tables.totals[0]["offered"] += 1
-    return draw(seed) < 2**31 * max(_EAGER / tables.totals[0]["offered"], _LEAST_SAMPLE)
+    return draw(seed) < (1 << DRAWN_BITS) * max(_EAGER / tables.totals[0]["offered"], _LEAST_SAMPLE)
 
 
 @uncounted

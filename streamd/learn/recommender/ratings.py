@@ -12,6 +12,9 @@ from streamd.learn.recommender.rows import Record, Singles, axis, cover
 from streamd.learn.recommender.scale import RatingScale, clip
 from streamd.state import Rows, Store
 
+SAID = PREDICTED, BASELINE, GRADED = 0, 1, 2
+"""What is said of each rating: the prediction and the mean rating just before it (NaN at first), and it `graded`."""
+
 
 class Ratings(NamedTuple):
     """n ratings in order."""
@@ -78,20 +81,21 @@ class RatingModel(ABC):
         user_rows, item_rows, described = self._checked(users, items, features)
         if values.shape != user_rows.shape or np.isinf(values).any():
             raise ValueError(f"expected {len(user_rows)} finite ratings, one for each user and item")
-        return self.learn(Ratings(user_rows, item_rows, values, np.full(len(values), np.nan), described))[:, 0]
+        return self.learn(Ratings(user_rows, item_rows, values, np.full(len(values), np.nan), described))[:, PREDICTED]
 
     def learn(self, ratings: Ratings) -> Floats:
-        """(n, 3): the prediction and the mean rating just before each (NaN at first), and the `graded` rating."""
+        """Gives a row for each rating, with the columns of `SAID`."""
         cover(self._users, ratings.users)
         cover(self._items, ratings.items)
-        return self._learn(ratings)
+        self._learn(ratings, said := np.empty((len(ratings.users), len(SAID))))
+        return said
 
     def predict(self, users: ArrayLike, items: ArrayLike, features: ArrayLike = ()) -> Floats:
         """The rating that each user would give each item. Either may be -1, for one that was never seen."""
         return self._predict(*self._checked(users, items, features))
 
     @abstractmethod
-    def _learn(self, ratings: Ratings) -> Floats: ...
+    def _learn(self, ratings: Ratings, said: Floats) -> None: ...
 
     @abstractmethod
     def _predict(self, users: Ints, items: Ints, features: Floats) -> Floats: ...

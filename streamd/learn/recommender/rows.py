@@ -11,6 +11,8 @@ from streamd.state import Rows, Store
 Singles = NDArray[np.float32]
 Record = Any
 """One row of a table, whose fields are read and written by name."""
+DRAWN_BITS = 31
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # those of Knuth's MMIX
 
 
 def axis(store: Store, name: str, rows: Rows | int) -> Rows:
@@ -28,14 +30,14 @@ def cover(rows: Rows, places: Ints) -> None:
 
 @inlined
 def draw(seed: Ints) -> int:
-    """31 random bits from a linear congruential generator, whose state is `seed[0]`."""
-    state = np.uint64(seed[0]) * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    """`DRAWN_BITS` random bits from a linear congruential generator, whose state is `seed[0]`."""
+    state = np.uint64(seed[0]) * np.uint64(_MULTIPLIER) + np.uint64(_INCREMENT)
     seed[0] = np.int64(state)
-    return np.int64(state >> np.uint64(33))  # type: ignore[return-value]
+    return np.int64(state >> np.uint64(64 - DRAWN_BITS))  # type: ignore[return-value]
 
 
 @inlined
 def scatter(values: Singles, row: int, spread: float, seed: Ints) -> None:
     """Fill a row with uniform noise of mean 0 and standard deviation `spread`."""
     for column in range(values.shape[1]):
-        values[row, column] = (draw(seed) / 2**30 - 1.0) * 3**0.5 * spread
+        values[row, column] = (draw(seed) / (1 << (DRAWN_BITS - 1)) - 1.0) * 3**0.5 * spread

@@ -12,6 +12,12 @@ WARM_UP = 16
 """Until there are this many ratings, all are kept, and the scale is worked out afresh from them."""
 LARGEST = 1e30
 """Ratings are cut to this size, which a float32 holds."""
+RATING_BITS = 8
+"""A history remembers a rating to this many significant bits, so two that differ by less may be the same."""
+_SPREADS, _CENTRES, _FIRST_REACH = 10, 4, 10.0
+"""A rating is absurd if it is farther from the centre than both these multiples, or than the last if all are 0."""
+_LEAST_TO_GRADE = 3
+"""Of two ratings, either could be the absurd one."""
 
 
 class RatingScale:
@@ -30,7 +36,7 @@ class RatingScale:
 
 @inlined
 def _reach(centre: float, spread: float) -> float:
-    return max(10 * spread, 4 * abs(centre)) or 10.0
+    return max(_SPREADS * spread, _CENTRES * abs(centre)) or _FIRST_REACH
 
 
 @inlined
@@ -46,7 +52,7 @@ def tame(moments: Record, bounds: Floats, rating: float) -> float:
 @inlined
 def graded(moments: Record, bounds: Floats, rating: float) -> float:
     """The rating to judge a prediction by; NaN until there are enough others to tell an absurd one."""
-    return tame(moments, bounds, rating) if moments["count"] >= 3 else math.nan
+    return tame(moments, bounds, rating) if moments["count"] >= _LEAST_TO_GRADE else math.nan
 
 
 @inlined
@@ -66,10 +72,11 @@ def _add(moments: Record, rating: float) -> None:
 
 @compiled
 def _start_over(moments: Record, bounds: Floats, rating: float, replaced: float) -> None:
+    """Work the scale out from the first ratings, counting as the median any that lies far outside their quartiles."""
     first = moments["first"]
     count = at = int(moments["count"])
     for other in range(count):
-        if abs(first[other] - replaced) <= abs(replaced) / 128:  # it was remembered to 8 bits
+        if abs(first[other] - replaced) <= abs(replaced) / (1 << (RATING_BITS - 1)):
             at = other
     count += at == count
     first[at] = rating

@@ -26,6 +26,10 @@ ACTIVE, IDLE, NEW = map(KINDS.index, KINDS)
 _TASTE_FADE, _FAST_FADE, _SLOW_FADE = 0.8, 0.55, 0.9  # for each step back in a history
 # A cosine c of pairs counts as log(1 + c·scale). A pair is `together` about three times as often as it is `after`.
 _AFTER_SCALE, _TOGETHER_SCALE = np.float32(60), np.float32(18)
+_UNSEEN_LIKES = np.float32(0.1)  # added to each count, so that an item with none has a logarithm
+_RETURN_PRIOR = 4  # an item's rate of returns starts as if one of this many likes had been one
+_RESUME_TILT = 0.25  # of the two neighbours of the item that was resumed, the older counts for less
+_USUAL_FAR, _USUAL_CONTEXT, _USUAL_VISIT = 3, 1.5, 1  # logarithms that keep those terms about as large as the others
 
 TERMS = (
     # The logarithm of each count.
@@ -171,11 +175,13 @@ def add_own(row: Record, tables: Tables, asker: Record, entry: int, back: int) -
         row["in_visit"], row["in_visit_near"], row["in_visit_far"] = 1, 1 / back, rough_log(back)
         row["in_visit_returned"], row["in_visit_again"] = has_returned(entry), asker["again"]
     else:
-        row["earlier"], row["earlier_far"], row["earlier_returned"] = 1, rough_log(back) / 3, has_returned(entry)
+        row["earlier"], row["earlier_far"] = 1, rough_log(back) / _USUAL_FAR
+        row["earlier_returned"] = has_returned(entry)
     if asker["resumed"]:
-        row["resumes"] = 1 / (1 + abs(asker["resumed"] - back + 0.25))
+        row["resumes"] = 1 / (1 + abs(asker["resumed"] - back + _RESUME_TILT))
     returns, likes = tables.items[row_of(entry)]["returns"], tables.counts[-1, row_of(entry)]
-    row["return_rate"] = rough_log(4 * (returns + one_like(tables)) / (likes + 4 * one_like(tables)))
+    one = one_like(tables)
+    row["return_rate"] = rough_log(_RETURN_PRIOR * (returns + one) / (likes + _RETURN_PRIOR * one))
 
 
 @inlined
@@ -186,7 +192,7 @@ def is_evident(row: Record) -> bool:
 
 @inlined
 def popularity(count: float, per_unit: float) -> float:
-    return rough_log(np.float32(0.1) + count * per_unit)  # type: ignore[arg-type]
+    return rough_log(_UNSEEN_LIKES + count * per_unit)  # type: ignore[arg-type]
 
 
 @inlined
@@ -199,7 +205,8 @@ def finish_terms(tables: Tables, content: Descriptions, context: Context, candid
     """Once the pairs and the user's own items have been added to rows of zeros, and the profile is filled."""
     asker, counts, one = context.asker[0], tables.counts, np.float32(1)
     now, lately, ever = one / tables.units[0], one / tables.units[1], one / tables.units[2]
-    context_size, visit_size = rough_log(1 + min(asker["liked"], LEADERS)) - 1.5, rough_log(1 + asker["visit"]) - 1
+    context_size = rough_log(1 + min(asker["liked"], LEADERS)) - _USUAL_CONTEXT
+    visit_size = rough_log(1 + asker["visit"]) - _USUAL_VISIT
     for n in range(count):
         row, item = candidates.rows[n], int(candidates.items[n])
         row["popular_now"] = popularity(counts[0, item], now)
@@ -209,10 +216,8 @@ def finish_terms(tables: Tables, content: Descriptions, context: Context, candid
         row["match"] = match(content, context.profile, item)
         if row["with_all"]:
             after, near = _AFTER_SCALE * rarity(tables, item), _TOGETHER_SCALE * rarity(tables, item)
-            row["after_last"], row["after_few"] = (
-                _support(after * row["after_last"]),
-                _support(after * row["after_few"]),
-            )
+            row["after_last"] = _support(after * row["after_last"])
+            row["after_few"] = _support(after * row["after_few"])
             row["with_last"], row["with_few"] = _support(near * row["with_last"]), _support(near * row["with_few"])
             row["with_all"] = _support(near * row["with_all"])
         row["context_size"], row["visit_size"], row["again"], row["one"] = context_size, visit_size, asker["again"], 1

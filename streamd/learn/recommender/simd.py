@@ -22,6 +22,11 @@ WIDTH = 3 * _LANES
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
 _INDEX = ir.IntType(32)
 
+# A float32's bits, read as an integer, are its base-2 logarithm by straight lines between powers of two.
+_FRACTION_MASK, _PER_BIT, _EXPONENT_BIAS = (1 << 23) - 1, np.float32(2**-23), np.float32(127)
+_BULGE = np.float32(0.3466)  # of the parabola that best fits what those lines miss
+_LOG_2 = np.float32(0.693147)
+
 
 def _parts(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> list[Any]:
     """Pointers to the vectors that make up a row."""
@@ -68,6 +73,6 @@ add_scaled = cast(Callable[[Singles, int, Singles, int, float], None], intrinsic
 def rough_log(value: float) -> float:
     """The natural logarithm of a positive float32, within 0.003. Unlike the exact one, it runs on vectors."""
     bits = np.float32(value).view(np.int32)
-    fraction = np.float32(np.int32(bits & 0x7FFFFF)) * np.float32(2**-23)
-    bulge = np.float32(0.3466) * fraction * (np.float32(1) - fraction)
-    return (np.float32(bits) * np.float32(2**-23) - np.float32(127) + bulge) * np.float32(0.693147)  # type: ignore[return-value]
+    fraction = np.float32(np.int32(bits & _FRACTION_MASK)) * _PER_BIT
+    bulge = _BULGE * fraction * (np.float32(1) - fraction)
+    return (np.float32(bits) * _PER_BIT - _EXPONENT_BIAS + bulge) * _LOG_2  # type: ignore[return-value]

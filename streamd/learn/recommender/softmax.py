@@ -9,7 +9,7 @@ from streamd.learn.recommender.content import Descriptions, empty_profile, fill_
 from streamd.learn.recommender.history import is_hidden, row_of
 from streamd.learn.recommender.judge import Judge, correct, weigh
 from streamd.learn.recommender.pairs import WAYS, Company, first_way
-from streamd.learn.recommender.rows import Singles, draw
+from streamd.learn.recommender.rows import DRAWN_BITS, Singles, draw
 from streamd.learn.recommender.signals import (
     LEADERS,
     LOOK_BACK,
@@ -79,7 +79,8 @@ def draw_rivals(contest: Contest, tables: Tables, past: Ints, item: int) -> int:
         backs[row_of(past[len(past) - back]) & (SHARED - 1)] = back
     for attempt in range(RIVALS):
         bits = draw(contest.seed)
-        rival = contest.recent[bits * totals["recent"] >> 31] if attempt % _UNIFORM else bits * totals["items"] >> 31
+        place = bits * (totals["recent"] if attempt % _UNIFORM else totals["items"]) >> DRAWN_BITS
+        rival = contest.recent[place] if attempt % _UNIFORM else place
         rival = rival if attempt else item
         back = backs[rival & (SHARED - 1)]
         if back and (row_of(past[len(past) - back]) != rival or not is_current(tables, past[len(past) - back])):

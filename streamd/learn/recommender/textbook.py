@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamd.compiled import Floats, Ints, compiled, inlined, uncounted
-from streamd.learn.recommender.ratings import Parameters, RatingModel, Ratings, tally
+from streamd.learn.recommender.ratings import BASELINE, GRADED, PREDICTED, Parameters, RatingModel, Ratings, tally
 from streamd.learn.recommender.rows import Singles, scatter
 from streamd.learn.recommender.scale import clip, graded, observe, tame
 from streamd.state import Rows, Store
@@ -34,10 +34,9 @@ class CollaborativeFilter(RatingModel):
         super().__init__(store or Store(), users, items, factors, scale)
         self._rates = (float(learning_rate), float(l2))
 
-    def _learn(self, ratings: Ratings) -> Floats:
+    def _learn(self, ratings: Ratings, said: Floats) -> None:
         self._check_features(ratings.features)
-        _learn(self.arrays, ratings, *self._rates, said := np.empty((len(ratings.users), 3)))
-        return said
+        _learn(self.arrays, ratings, *self._rates, said)
 
     def _predict(self, users: Ints, items: Ints, features: Floats) -> Floats:
         self._check_features(features)
@@ -85,9 +84,9 @@ def _learn(model: Parameters, ratings: Ratings, learning_rate: float, l2: float,
     features, learns_items = ratings.features, ratings.features.shape[1] == 0
     for n in range(len(said)):
         u, i, replaced = ratings.users[n], ratings.items[n], ratings.replaced[n]
-        said[n, 0] = clip(moments, bounds, _estimate(model, features, u, i, n))
-        said[n, 1] = moments["mean"] if moments["count"] else math.nan
-        said[n, 2] = graded(moments, bounds, ratings.values[n])
+        said[n, PREDICTED] = clip(moments, bounds, _estimate(model, features, u, i, n))
+        said[n, BASELINE] = moments["mean"] if moments["count"] else math.nan
+        said[n, GRADED] = graded(moments, bounds, ratings.values[n])
         if math.isnan(ratings.values[n]):
             continue
 

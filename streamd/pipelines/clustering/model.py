@@ -24,6 +24,8 @@ FIRST_REFIT = 64
 """Events. After it, a refit is due whenever their number has doubled, if `refit_every` has not come first."""
 _MEMORY = 1000
 """About how many events the loss is a mean of."""
+_LARGEST_SQUARE = 100.0
+"""For each component, in the loss, or one absurd value would be all that it shows."""
 
 
 class ClusteringModel(Model):
@@ -154,7 +156,7 @@ def _track(losses: Array, distance: Floats, projection: Floats) -> None:
         from_mean = 0.0
         for along in projection[i]:
             from_mean += along * along
-        most = 100.0 * projection.shape[1]  # or one absurd value would be all that the means show
+        most = _LARGEST_SQUARE * projection.shape[1]
         recent["count"] = min(recent["count"] + 1, _MEMORY)
         recent["to_centre"] += (min(distance[i] ** 2, most) - recent["to_centre"]) / recent["count"]
         recent["to_mean"] += (min(from_mean, most) - recent["to_mean"]) / recent["count"]

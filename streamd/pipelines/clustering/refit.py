@@ -13,8 +13,15 @@ from streamd.pipelines.clustering.segments import Segments, on_plane
 MOST_AUTOMATIC = 12
 """The most clusters that the elbow chooses."""
 POINTS = 500
-_ELBOW_ROWS = 1024
-_DONORS = 256
+"""How many rows are kept for a chart."""
+_ELBOW_ROWS = 1024  # it fits every k, so it sees only some rows
+_QUICK_ROUNDS = 10  # enough from a good start, or to compare one k with the next
+_ROWS_PER_CLUSTER = 8  # with fewer, chance makes bends of its own
+_AS_GOOD = 1.02  # the last partition is kept while it costs less than this many times the best
+_TRIMMED, _LEAST_TO_TRIM = 200, 8  # one value in 200 at each end; of a handful, none can be called absurd
+_DONORS = 256  # rows that missing values are taken from, each of which is compared with every row that lacks one
+_PRIOR = 0.01  # makes the mean squared difference of two rows 1 if they have no feature in common
+_GOLDEN = 0.6180339887498949  # 1/φ, whose multiples fall into no short cycle
 
 
 def refit(sample: Floats, clusters: int | None, variance: float, last: Segments | None) -> Segments | str:
@@ -33,10 +40,9 @@ def refit(sample: Floats, clusters: int | None, variance: float, last: Segments 
     projection = pca.transform(table)
     best, curve = (KMeans(clusters).fit(projection), []) if clusters else _fit_at_elbow(projection, last)
     if last and len(last.numbers) == best.clusters:
-        # Where two partitions are about as good, keep to the last one.
         centres = np.where(np.isnan(last.mean), pca.mean, last.centres * last.scale + last.mean)
-        carried_on = KMeans(best.clusters, centres=pca.transform(centres), iterations=10).fit(projection)
-        best = carried_on if carried_on.cost < 1.02 * best.cost else best
+        carried_on = KMeans(best.clusters, centres=pca.transform(centres), iterations=_QUICK_ROUNDS).fit(projection)
+        best = carried_on if carried_on.cost < _AS_GOOD * best.cost else best
 
     used, labels, sizes = np.unique(best.labels, return_inverse=True, return_counts=True)
     numbers = _number(labels, sizes, last.place(table).cluster if last else None)
@@ -56,13 +62,13 @@ def refit(sample: Floats, clusters: int | None, variance: float, last: Segments 
 
 def _some(rows: Array, most: int) -> Array:
     """Scattered rows. Every nth would miss most hosts of a stream in which they take turns."""
-    return rows[np.argsort(np.arange(len(rows)) ** 2 * 0.6180339887498949 % 1)[:most]]
+    return rows[np.argsort(np.arange(len(rows)) ** 2 * _GOLDEN % 1)[:most]]
 
 
 def _without_absurd_values(table: Floats) -> Floats:
     """A value far outside the middle 99% of its feature becomes missing: it would flatten the rest to one point."""
     ordered, present = np.sort(table, axis=0), (~np.isnan(table)).sum(axis=0)
-    trimmed = np.where(present < 8, 0, np.maximum(present // 200, 1))
+    trimmed = np.where(present < _LEAST_TO_TRIM, 0, np.maximum(present // _TRIMMED, 1))
     low, high = np.take_along_axis(ordered, np.stack([trimmed, present - 1 - trimmed]), axis=0)
     return np.where((table < low - (high - low)) | (table > high + (high - low)), np.nan, table)
 
@@ -76,9 +82,9 @@ def _fill_gaps(table: Floats) -> Floats:
     scaled = np.nan_to_num((table - low) / np.where(high > low, high - low, 1.0))
     needy, donors = np.flatnonzero(gaps.any(axis=1)), _some(np.arange(len(table)), _DONORS)
     has, offers = 1.0 - gaps[needy], 1.0 - gaps[donors]
-    # The mean squared difference over the features that both rows have, which counts as 1 if there are none.
+    # The mean squared difference over the features that both rows have.
     squares = scaled[needy] ** 2 @ offers.T + has @ scaled[donors].T ** 2 - 2 * scaled[needy] @ scaled[donors].T
-    unlike = (squares + 0.01) / (has @ offers.T + 0.01)
+    unlike = (squares + _PRIOR) / (has @ offers.T + _PRIOR)
 
     filled = table.copy()
     for feature in np.flatnonzero(gaps.any(axis=0)):
@@ -91,13 +97,13 @@ def _fill_gaps(table: Floats) -> Floats:
 
 
 def _fit_each_number(rows: Floats) -> list[KMeans]:
-    """Quick fits of 1, 2, 3 … clusters. Few rows get few, since with a handful each, chance makes bends of its own."""
+    """Quick fits of 1, 2, 3 … clusters. The elbow needs three."""
     fits = [KMeans(1, starts=1).fit(rows)]
-    for k in range(2, min(MOST_AUTOMATIC + 1, max(len(rows) // 8, 3), len(rows)) + 1):
+    for k in range(2, min(MOST_AUTOMATIC + 1, max(len(rows) // _ROWS_PER_CLUSTER, 3), len(rows)) + 1):
         # Random starts often miss a small group. The row that was served worst is likely to be in it.
         worst = rows[((rows - fits[-1].centres[fits[-1].labels]) ** 2).sum(axis=1).argmax()]
-        grown = KMeans(k, centres=[*fits[-1].centres, worst], iterations=10)
-        fits.append(_cheapest(rows, KMeans(k, starts=2, iterations=10), grown))
+        grown = KMeans(k, centres=[*fits[-1].centres, worst], iterations=_QUICK_ROUNDS)
+        fits.append(_cheapest(rows, KMeans(k, starts=2, iterations=_QUICK_ROUNDS), grown))
     return fits
 
 
@@ -113,7 +119,7 @@ def _fit_at_elbow(projection: Floats, last: Segments | None) -> tuple[KMeans, li
     # The last number has a claim only if the elbow chose it too, and from as many rows.
     current = len(last.numbers) if last and len(last.elbow) and last.sizes.sum() >= len(rows) else 0
     k = elbow(costs, current, [least_gap(rows, fit) for fit in fits])
-    return _cheapest(projection, KMeans(k), KMeans(k, centres=fits[k - 1].centres, iterations=10)), costs
+    return _cheapest(projection, KMeans(k), KMeans(k, centres=fits[k - 1].centres, iterations=_QUICK_ROUNDS)), costs
 
 
 def _number(labels: Ints, sizes: Ints, before: Ints | None) -> Ints:

@@ -9,6 +9,8 @@ from streamd.state import Labels, Store
 MOST_ROWS = 4096
 _COPIES = 7
 """Of the sample, that a refit works on."""
+_FADE = 8
+"""After a refit, the events before it count for this many times less."""
 
 
 class Sample:
@@ -19,7 +21,7 @@ class Sample:
     """
 
     def __init__(self, store: Store, features: Labels, least: int) -> None:
-        copies = _COPIES * 8 * features.used
+        copies = _COPIES * np.float64().itemsize * features.used
         self._places = store.rows("events sampled", share=1, least=least, most=MOST_ROWS, overhead=copies)
         self.rows: Floats = store.array("rows", self._places, features)
         store.attributes(self, events=int, weight=int)
@@ -34,7 +36,7 @@ class Sample:
 
     def draw(self) -> Floats:
         """A copy of the rows, for a refit."""
-        self.weight //= 8
+        self.weight //= _FADE
         return self.rows[: self._places.used].copy()
 
 

@@ -12,7 +12,7 @@ from streamd.learn.recommender.content import Listings, Source
 from streamd.learn.recommender.history import Histories
 from streamd.learn.recommender.pairs import LEAST_SLOTS, Pairs
 from streamd.learn.recommender.ranker import Actions, Ranker
-from streamd.learn.recommender.ratings import RatingModel, Ratings
+from streamd.learn.recommender.ratings import SAID, RatingModel, Ratings
 from streamd.pipelines.recommender.items import Items, marks_of
 from streamd.pipelines.recommender.people import People
 from streamd.pipelines.recommender.room import runs
@@ -22,6 +22,8 @@ from streamd.state.store import MOST_ROWS
 
 ITEM_SHARE, USER_SHARE, HISTORY_SHARE, PAIR_SHARE, WITHDRAWN_SHARE = 44, 28, 17, 9, 3
 """Of `memory`. By default they hold over a million items, a million users and ten million of their ratings."""
+LARGEST_FEATURE = 1e15
+"""In the content-based form, so that its square is within the range of a float32."""
 
 
 class Doings(NamedTuple):
@@ -54,7 +56,7 @@ class Holdings:
 
     def learn(self, doings: Doings) -> Floats:
         """Gives what `RatingModel.learn` does, or NaNs."""
-        said, marks = np.full((len(doings.items), 3), np.nan), marks_of(doings.items)
+        said, marks = np.full((len(doings.items), len(SAID)), np.nan), marks_of(doings.items)
         people, items = self.people.demand(doings.people), self.items.demand(doings.items)
         for run in runs(len(said), people, items):
             (users, joining), rows = self.people.identify(people.assign(run).rows), self.items.assign(items, run)
@@ -93,5 +95,7 @@ class Holdings:
         """What the content-based form takes for x: 1, then the features as the catalogue gave them."""
         if not self._content_based:
             return np.empty((len(items), 0))
-        values = np.where(items < 0, np.nan, self.content.arrays.values[:, items].clip(-1e15, 1e15))
+        values = np.where(
+            items < 0, np.nan, self.content.arrays.values[:, items].clip(-LARGEST_FEATURE, LARGEST_FEATURE)
+        )
         return np.ascontiguousarray(np.vstack((np.ones(len(items)), values)).T)

@@ -21,7 +21,7 @@ from streamd.pipelines.recommender.catalogue import Catalogue
 from streamd.pipelines.recommender.filters import Wanted
 from streamd.pipelines.recommender.holdings import Doings, Holdings
 from streamd.pipelines.recommender.lists import Answer, Lists
-from streamd.pipelines.recommender.quality import Quality
+from streamd.pipelines.recommender.quality import TOP, Quality
 from streamd.pipelines.recommender.settings import RecommenderSettings
 from streamd.state import Store
 
@@ -161,7 +161,7 @@ class RecommenderModel(Model):
             self.quality.next_sample += 1
             return
         user, item = int(self.holdings.people.find(user_id)[0]), int(self.holdings.items.ids.find(item_id)[0])
-        hit = item in self._lists.top(user, 10).tolist()
-        baseline_hit = item in self._lists.baseline(user, 10).tolist()
+        hit = item in self._lists.top(user, TOP).tolist()
+        baseline_hit = item in self._lists.baseline(user, TOP).tolist()
         # Without the ranker, a list costs more to make, and an event less to learn.
         self.quality.add_sample(hit, baseline_hit, len(self.holdings.items.ids), 1 if self._settings.ranker else 8)

@@ -6,10 +6,17 @@ import numpy as np
 
 from streamd.compiled import Array, Floats, compiled
 from streamd.engine.model import Measure
+from streamd.learn.recommender.ratings import BASELINE, GRADED, PREDICTED
 from streamd.state import Store
 
-MEMORY = 100_000
-"""Evidence fades by a factor of e over this many events, or over a thousand samples if that is longer."""
+MEMORY, LEAST_SAMPLES = 100_000, 1000
+"""Evidence fades by a factor of e over this many events, or over this many samples if that is longer."""
+TOP = 10
+"""A hit is an item that was in its user's list of this many."""
+LEAST_GAP, WIDEST_GAP, EVENTS_PER_GAP = 8, 4096, 128
+"""The events between two samples: few at first, so that there is soon a figure, and more as the events add up."""
+ITEMS_PER_EVENT = 16
+"""A sample scores every item, so the gap is also wide enough for that to cost no more items an event than this."""
 
 
 class Quality:
@@ -20,7 +27,7 @@ class Quality:
         self._errors, self._hits = store.table("errors", 1, **sums), store.table("hits", 1, **sums)
         store.attributes(self, events=int, next_sample=int)
         self.events = 0
-        self.next_sample = 8
+        self.next_sample = LEAST_GAP
         """How many events come before the next one for which lists are made and checked."""
 
     def add_events(self, said: Floats) -> None:
@@ -29,9 +36,8 @@ class Quality:
         _add_errors(self._errors, said)
 
     def add_sample(self, hit: bool, baseline_hit: bool, items: int, rarity: int) -> None:
-        """A sample scores every item, so the gap to the next grows with the catalogue."""
-        gap = max(min(self.events // 128, 4096), items // 16, 8) * rarity
-        kept = math.exp(-gap / max(MEMORY, 1000 * gap))
+        gap = max(min(self.events // EVENTS_PER_GAP, WIDEST_GAP), items // ITEMS_PER_EVENT, LEAST_GAP) * rarity
+        kept = math.exp(-gap / max(MEMORY, LEAST_SAMPLES * gap))
         for name, count in (("weight", 1), ("model", hit), ("baseline", baseline_hit)):
             self._hits[name] = kept * self._hits[name] + gap * count
         self.next_sample += gap
@@ -49,7 +55,7 @@ class Quality:
 def _add_errors(table: Array, said: Floats) -> None:
     errors = table[0]
     for i in range(len(said)):
-        if not math.isnan(said[i, 2] - said[i, 0]):
+        if not math.isnan(said[i, GRADED] - said[i, PREDICTED]):
             errors["weight"] += 1 - errors["weight"] / MEMORY
-            errors["model"] += (said[i, 2] - said[i, 0]) ** 2 - errors["model"] / MEMORY
-            errors["baseline"] += (said[i, 2] - said[i, 1]) ** 2 - errors["baseline"] / MEMORY
+            errors["model"] += (said[i, GRADED] - said[i, PREDICTED]) ** 2 - errors["model"] / MEMORY
+            errors["baseline"] += (said[i, GRADED] - said[i, BASELINE]) ** 2 - errors["baseline"] / MEMORY

@@ -105,22 +105,17 @@ def _watch(
         watch["level"] += SMOOTHING * (usual[i, 0] + z[i, 0] * sigmas[i, 0] - watch["level"])
         if watch["open"]:
             watch["open"] += 1
-            what = (
-                _Turn.RECOVERED
-                if watch["level"] <= RECOVERED_WITHIN * watch["before"] + trifles[i] / 10
-                else _Turn.ADAPTED
-            )
-            calm = watch["excess"] < ALLOWANCE / 3 and (what == _Turn.RECOVERED or watch["open"] > USUAL)
+            recovered = watch["level"] <= RECOVERED_WITHIN * watch["before"] + trifles[i] / 10
+            what = _Turn.RECOVERED if recovered else _Turn.ADAPTED
+            calm = watch["excess"] < ALLOWANCE / 3 and (recovered or watch["open"] > USUAL)
             watch["evidence"] = watch["evidence"] + 1 if calm else 0
         else:
             if not watch["evidence"]:
                 watch["before"], watch["run"], watch["run_loss"] = usual[i, 0], 0, 0
             watch["run"] += 1
             watch["run_loss"] += (losses[i] - watch["run_loss"]) / watch["run"]
-            what, watch["evidence"] = (
-                _Turn.OPENED,
-                max(watch["evidence"] + excess - ALLOWANCE, 0) * (watch["seen"] > WARM_UP),
-            )
+            watch["evidence"] = max(watch["evidence"] + excess - ALLOWANCE, 0) * (watch["seen"] > WARM_UP)
+            what = _Turn.OPENED
         if watch["evidence"] >= (CALM if watch["open"] else ALARM):
             changes[count, 0], changes[count, 1] = i, what.value
             changes[count, 2], changes[count, 3] = watch["run_loss"], watch["before"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamd.compiled import Array, Floats, Ints, uncounted
 from streamd.learn.supervised.learner import Examples
-from streamd.learn.supervised.scaling import clip
+from streamd.learn.supervised.scaling import LARGEST, clip
 from streamd.state import Field, Rows, Store
 
 TAIL = 0.05
@@ -24,6 +24,8 @@ NORMAL = 3.1
 NARROWEST = 0.01
 STEP = 0.05
 """The share by which a miss widens an end, once its band has settled."""
+FIRST_STEP, SETTLING = 2, 25
+"""Until then it is the first over √(count + the second), so that a poor start is soon left behind."""
 ERROR_MEMORY, PREDICTION_MEMORY = 100, 1000
 FARTHEST = 20
 """No prediction moves the bands by more than one that is this many mean deviations out."""
@@ -62,14 +64,13 @@ def _bound(usuals: Array, bands: Array, rows: Ints, targets: Floats, served: Arr
             continue
         if usual["count"]:
             band["count"] += 1
-            step = max(STEP, 2 / math.sqrt(band["count"] + 25))
+            step = max(STEP, FIRST_STEP / math.sqrt(band["count"] + SETTLING))
             band["below"] = max(band["below"] * (1 + step * ((y < answer["lower"]) - TAIL)), NARROWEST)
             band["above"] = max(band["above"] * (1 + step * ((y > answer["upper"]) - TAIL)), NARROWEST)
         if y != h:
             usual["count"] += 1
-            usual["log_error"] += (math.log(min(abs(y - h), 1e300)) - usual["log_error"]) / min(
-                usual["count"], ERROR_MEMORY
-            )
+            log_error = math.log(min(abs(y - h), LARGEST))
+            usual["log_error"] += (log_error - usual["log_error"]) / min(usual["count"], ERROR_MEMORY)
             share, gap = 1 / min(usual["count"], PREDICTION_MEMORY), h - usual["centre"]
             if usual["deviation"]:
                 gap = clip(gap, FARTHEST * usual["deviation"])
