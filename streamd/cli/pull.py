@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from streamd.cli.progress import progress_bar
 from streamd.errors import StreamdError, UnavailableError
 
 if TYPE_CHECKING:
+    from streamd.log.protocol import Log
     from streamd.offline.pull.prometheus import Prometheus
     from streamd.offline.pull.puller import Puller
 
@@ -63,40 +65,49 @@ def pull(
 
     from streamd.config import Connection, load_connection
     from streamd.log.connect import open_log
-    from streamd.offline.draft.sample import sample_topic
-    from streamd.offline.draft.text import draft
     from streamd.offline.pull.prometheus import Prometheus
     from streamd.offline.pull.puller import Puller
 
-    headers = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in header or ())}
-    if not all(name and value for name, value in headers.items()):
-        raise StreamdError("--header must be NAME:VALUE")
-    if token:
-        headers["Authorization"] = f"Bearer {token.strip()}"
+    headers = _headers(header or [], token)
     if not config.parent.is_dir():
         raise StreamdError(f"there is no folder {config.parent}")
     to = load_connection(config) if config.exists() else Connection(data_dir=config.parent / Connection().data_dir)
 
     async def run() -> None:
-        source = Prometheus(prometheus, login, headers, ca_file)
-        try:
+        async with AsyncExitStack() as stack:
+            source = Prometheus(prometheus, login, headers, ca_file)
+            stack.push_async_callback(source.close)
             now = await source.now()
             start = now + since if since < 0 else since
-            async with open_log(to.kafka, to.data_dir) as log:
-                puller = Puller(source, query, step, log, topic)
-                resumed = await _pull_history(puller, source, start, now)
-                if not (resumed or puller.sent or follow):
-                    raise StreamdError("the query has no series in that time; try it in Prometheus's own page")
-                print(f"pulled {puller.sent:,} samples into {topic}", flush=True)
-                if not config.exists() and (resumed or puller.sent):
-                    config.write_text(draft(await sample_topic(log, topic, None), topic, topic, {}), encoding="utf-8")
-                    print(f"wrote {config}, which watches them; try `streamd replay {config} --topic`", flush=True)
-                if follow:
-                    await _follow(puller, source, start)
-        finally:
-            await source.close()
+            log = await stack.enter_async_context(open_log(to.kafka, to.data_dir))
+            puller = Puller(source, query, step, log, topic)
+            has_samples = await _pull_history(puller, source, start, now) or puller.sent
+            if not (has_samples or follow):
+                raise StreamdError("the query has no series in that time; try it in Prometheus's own page")
+            print(f"pulled {puller.sent:,} samples into {topic}", flush=True)
+            if has_samples and not config.exists():
+                await _write_draft(config, log, topic)
+            if follow:
+                await _follow(puller, source, start)
 
     asyncio.run(run())
+
+
+def _headers(lines: list[str], token: str | None) -> dict[str, str]:
+    headers = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    if not all(name and value for name, value in headers.items()):
+        raise StreamdError("--header must be NAME:VALUE")
+    if token:
+        headers["Authorization"] = f"Bearer {token.strip()}"
+    return headers
+
+
+async def _write_draft(config: Path, log: "Log", topic: str) -> None:
+    from streamd.offline.draft.sample import sample_topic
+    from streamd.offline.draft.text import draft
+
+    config.write_text(draft(await sample_topic(log, topic, None), topic, topic, {}), encoding="utf-8")
+    print(f"wrote {config}, which watches them; try `streamd replay {config} --topic`", flush=True)
 
 
 async def _pull_history(puller: "Puller", source: "Prometheus", start: int, now: int) -> bool:
