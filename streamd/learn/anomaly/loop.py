@@ -20,7 +20,7 @@ from streamd.learn.anomaly.labels import learn_label
 from streamd.learn.anomaly.limits import Limits, accrue, spend
 from streamd.learn.anomaly.readings import HOUR
 from streamd.learn.anomaly.rules import WATCHED, Rules
-from streamd.learn.anomaly.seats import Seats
+from streamd.learn.anomaly.seats import Seats, look_ahead
 from streamd.learn.anomaly.signs.peers import Peers
 
 DONE, NEWS, REFIT = range(3)
@@ -109,6 +109,8 @@ def run(
         row = stream.rows[i]
         if row < 0:
             continue
+        if i + 1 < len(stream.x):
+            look_ahead(seats, watched.keys[stream.rows[i + 1]])
         key = watched.keys[row]
         case = Case(key, watched.incidents[row], watched.marks[row], watched.readings, watched.news, moment)
         if i > start or not judged:

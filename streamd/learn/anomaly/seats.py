@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamd.compiled import Array
+from streamd.compiled import Array, prefetch
 from streamd.learn.anomaly import forecast, regression, rhythm, training
 from streamd.learn.anomaly.densities.density import Axes
 from streamd.learn.anomaly.inline import cold, hot
@@ -38,6 +38,7 @@ _RETRY = 64  # events between a key's tries, while there is no room
 _IDLE = DAY  # after which a seat may go to another key
 _LOOKS = 64  # seats looked at in one try
 _CLOCK_CHANGE = 2 * HOUR // rhythm.SLOT
+_CACHE_LINE = 64  # bytes
 
 
 class Seats(NamedTuple):
@@ -54,7 +55,7 @@ class Seats(NamedTuple):
     """The seats that need no borrowed memory."""
     most_keys: int
     blank: tuple[Array, Array, Array, Array]
-    """The same tables as bytes, to clear a seat by."""
+    """The same tables as bytes, to clear or fetch a seat by."""
 
     @classmethod
     def declare(cls, axes: Axes, axis: Rows) -> Self:
@@ -79,6 +80,17 @@ def seat_of(seats: Seats, key: Any, row: int) -> int:
     """-1 if the key has none, or has lost it."""
     seat = key["seat"] - 1
     return int(seat) if 0 <= seat < seats.room[0]["used"] and seats.seats[seat]["owner"] == row else -1
+
+
+@hot
+def look_ahead(seats: Seats | None, key: Any) -> None:
+    """Forecasters far outgrow the processor's cache, so ask for the next event's while this one is worked on."""
+    if seats is None:
+        return
+    if 0 < key["seat"] <= len(seats.seats):
+        forecasters = seats.blank[1][key["seat"] - 1]
+        for place in range(0, len(forecasters), _CACHE_LINE):
+            prefetch(forecasters, place)
 
 
 @hot
