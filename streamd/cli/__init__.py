@@ -22,6 +22,8 @@ from streamd.cli.send import send
 from streamd.cli.tail import tail
 from streamd.errors import StreamdError
 
+_INTERRUPTED = 130  # what shells, and Typer, give for Ctrl-C
+
 # Rich help would double the time that `--help` takes, and a pretty traceback could show a secret.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(init)
@@ -69,7 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except SystemError as error:  # how numba passes on a Ctrl-C
         if not isinstance(error.__cause__, KeyboardInterrupt):
             raise
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
     except OSError as error:
         if error.strerror is None:
             raise

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
-from streamd.cli.progress import progress_bar
+from streamd.cli.progress import Show, progress_bar
 from streamd.config import Config
 from streamd.engine import snapshot
 from streamd.engine.incidents.lifecycle import spell_time
@@ -21,8 +20,6 @@ from streamd.offline.replay.driver import Replay
 from streamd.offline.replay.ordering import Order, in_time_order
 from streamd.offline.replay.out import in_file_order
 from streamd.offline.replay.summary import describe
-
-Show = Callable[[float | None, int], None]
 
 
 class Outputs(NamedTuple):

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+Show = Callable[[float | None, int], None]
+"""Takes the share done, if that is known, and the rows so far."""
+
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float | None, int], None]]:
-    """Gives a function to call with the share done, if that is known, and the rows so far."""
+def progress_bar(label: str) -> Iterator[Show]:
     if not sys.stderr.isatty():
         yield lambda share, rows: None
         return

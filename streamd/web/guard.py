@@ -18,7 +18,9 @@ from streamd.web.settings import HttpSettings, is_loopback
 
 MAX_BODY_BYTES = 1 << 20
 PEER_PATH = "/-/call"
-"""Where instances ask each other. A body that is passed on grows by being quoted."""
+"""Where instances ask each other."""
+_PEER_BODY_BYTES = 8 * MAX_BODY_BYTES
+"""A body that is passed on grows by being quoted."""
 _SMALL_BODY_BYTES = 16 << 10
 _LARGE_AT_ONCE = 4
 """A body takes many times its size while it is answered, so the larger ones take turns."""
@@ -50,7 +52,7 @@ class Guard:
             nonlocal received, has_turn
             message = await receive()
             received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES * (8 if from_peer else 1):
+            if received > (_PEER_BODY_BYTES if from_peer else MAX_BODY_BYTES):
                 raise HTTPException(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
             if received > _SMALL_BODY_BYTES and not has_turn:
                 await _take_turn(self._peers if from_peer else self._callers, turn)

@@ -32,6 +32,8 @@ _DOUBT = 10
 """Beside another, an item counts as having this many more likes, so that one chance pair puts no rare one first."""
 _MOST_UNTRIED = 20_000
 """How many items are searched for those that nobody has acted on."""
+_LEAST_LENGTH = np.float32(1e-12)
+"""An item that nobody has acted on has a vector of zeros."""
 
 
 class Scorer:
@@ -212,7 +214,7 @@ def _trust(tables: Tables, item: int, doubt: float) -> float:
     """From 0, for a vector that is untrained or that few users trained, to 1; over the vector's length."""
     one, likes = np.float32(1), tables.counts[-1, item]
     trained = one - one / max(tables.items[item]["squares"], one)
-    return trained * np.sqrt(likes / ((likes + doubt) * (tables.lengths[item] + np.float32(1e-12))))  # type: ignore[no-any-return]
+    return trained * np.sqrt(likes / ((likes + doubt) * (tables.lengths[item] + _LEAST_LENGTH)))  # type: ignore[no-any-return]
 
 
 @uncounted

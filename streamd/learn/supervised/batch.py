@@ -18,6 +18,9 @@ from streamd.learn.supervised.arguments import checked_amount
 Method = Literal["newton", "conjugate_gradient", "lbfgs"]
 
 _SCIPY = {"newton": "trust-exact", "conjugate_gradient": "CG", "lbfgs": "L-BFGS-B"}
+_GRADIENT_TOLERANCE, _COST_TOLERANCE = 1e-8, 1e-13  # tighter than scipy's, so that the methods agree
+_FIRST_RADIUS = 1e3  # in the targets' size: wide, so that Newton's first step is taken whole
+_ROUNDING = 1e-9  # a cost that has risen by less than this share has not risen
 
 
 class Cost(ABC):
@@ -49,7 +52,7 @@ class Cost(ABC):
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(steps):
                 theta -= rate * self.gradient(theta)
-            if not self.value(theta) <= self.value(np.zeros(len(theta))) * (1 + 1e-9):
+            if not self.value(theta) <= self.value(np.zeros(len(theta))) * (1 + _ROUNDING):
                 raise ValueError("the cost rose; lower `rate`, or scale the features")
         return theta
 
@@ -57,14 +60,14 @@ class Cost(ABC):
         """The θ of least cost, or the best found in `steps` iterations."""
         if method not in _SCIPY:
             raise ValueError(f"the method must be one of {', '.join(_SCIPY)}")
-        options: dict[str, float] = {"maxiter": steps, "gtol": 1e-8}
+        options: dict[str, float] = {"maxiter": steps, "gtol": _GRADIENT_TOLERANCE}
         if method == "newton":
             options |= {
-                "initial_trust_radius": 1e3 * (1 + self._y.std() + abs(self._y.mean())),
+                "initial_trust_radius": _FIRST_RADIUS * (1 + self._y.std() + abs(self._y.mean())),
                 "max_trust_radius": np.inf,
             }
         elif method == "lbfgs":
-            options["ftol"] = 1e-13
+            options["ftol"] = _COST_TOLERANCE
         found = optimize.minimize(
             self._value_and_gradient,
             np.zeros(len(self._l2)) if start is None else self._checked(start),

@@ -15,6 +15,7 @@ from streamd.engine.step import Job, Step
 from streamd.errors import NotFoundError
 from streamd.events.batch import Events
 from streamd.events.texts import Texts, present
+from streamd.learn.recommender.ratings import PREDICTED
 from streamd.learn.recommender.scale import RatingScale
 from streamd.pipelines.recommender.actions import ActionTable
 from streamd.pipelines.recommender.catalogue import Catalogue
@@ -24,6 +25,9 @@ from streamd.pipelines.recommender.lists import Answer, Lists
 from streamd.pipelines.recommender.quality import TOP, Quality
 from streamd.pipelines.recommender.settings import RecommenderSettings
 from streamd.state import Store
+
+_RARITY_WITHOUT_RANKER = 8
+"""Samples are this many times rarer then: a list costs more to make, and an event less to learn."""
 
 
 class RecommenderModel(Model):
@@ -58,7 +62,7 @@ class RecommenderModel(Model):
             size = 1 if self.top else min(self.quality.next_sample - self.quality.events, len(events) - start)
             said = self.holdings.learn(doings.cut(part := slice(start, start := start + size)))
             self.quality.add_events(said)
-            predictions[part] = said[:, 0]
+            predictions[part] = said[:, PREDICTED]
 
         if step.wants_results and len(acted := np.flatnonzero(present(doings.items))):
             columns: dict[str, Array | list[Any]] = {"prediction": predictions[acted]}
@@ -163,5 +167,5 @@ class RecommenderModel(Model):
         user, item = int(self.holdings.people.find(user_id)[0]), int(self.holdings.items.ids.find(item_id)[0])
         hit = item in self._lists.top(user, TOP).tolist()
         baseline_hit = item in self._lists.baseline(user, TOP).tolist()
-        # Without the ranker, a list costs more to make, and an event less to learn.
-        self.quality.add_sample(hit, baseline_hit, len(self.holdings.items.ids), 1 if self._settings.ranker else 8)
+        rarity = 1 if self._settings.ranker else _RARITY_WITHOUT_RANKER
+        self.quality.add_sample(hit, baseline_hit, len(self.holdings.items.ids), rarity)

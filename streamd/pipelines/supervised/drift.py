@@ -25,13 +25,16 @@ WAKE = 1e-3
 ALLOWANCE, ALARM = 0.35, 55.0
 """An incident opens when the sum of z − `ALLOWANCE`, over any run of events, passes `ALARM`."""
 SMOOTHING = 1 / 200
+"""The share of each event in the smoothed loss, by which an incident ends."""
+ORDINARY = ALLOWANCE / 3
+"""A smoothed loss within this many σ of the usual is ordinary: well below what opens one, so that none flaps."""
 CALM = 100
 """How many events in a row must find the smoothed loss ordinary to resolve it."""
 
 _WATCH = ("seen", "excess", "level", "evidence", "open", "before", "run", "run_loss", "worst", "worst_before")
 """`open` counts an incident's events. The worst losses are of this block of `RECENT` events, and of the last."""
-RECOVERED_WITHIN = 1.3
-"""The loss has recovered once it is at most this many times what it was before the incident."""
+RECOVERED_WITHIN, TRIFLE_PARTS = 1.3, 10
+"""The loss has recovered once it is at most this many times what it was before, plus a tenth of a trifle."""
 
 
 class _Turn(IntEnum):
@@ -66,7 +69,7 @@ class Drift:
         if (seen := self.watch["seen"][0]) < WARM_UP:
             learns &= seen + learns.cumsum() > WARM_UP // 3
         usual = standardise(self.moments, losses.reshape(-1, 1), rows, learns, trace=True, memory=USUAL)
-        changes = np.empty((2 * (len(losses) // CALM + 1), 4))
+        changes = np.empty((2 * (len(losses) // CALM + 1), len(Change._fields)))
         count = _watch(self.losses, self.watch, trifles, losses, *usual, changes)
         resolutions: tuple[Resolution | None, ...] = None, "recovered", "adapted"
         return [
@@ -105,9 +108,9 @@ def _watch(
         watch["level"] += SMOOTHING * (usual[i, 0] + z[i, 0] * sigmas[i, 0] - watch["level"])
         if watch["open"]:
             watch["open"] += 1
-            recovered = watch["level"] <= RECOVERED_WITHIN * watch["before"] + trifles[i] / 10
+            recovered = watch["level"] <= RECOVERED_WITHIN * watch["before"] + trifles[i] / TRIFLE_PARTS
             what = _Turn.RECOVERED if recovered else _Turn.ADAPTED
-            calm = watch["excess"] < ALLOWANCE / 3 and (recovered or watch["open"] > USUAL)
+            calm = watch["excess"] < ORDINARY and (recovered or watch["open"] > USUAL)
             watch["evidence"] = watch["evidence"] + 1 if calm else 0
         else:
             if not watch["evidence"]:

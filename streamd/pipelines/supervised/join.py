@@ -15,7 +15,7 @@ from streamd.learn.supervised.learner import Examples
 from streamd.pipelines.supervised import join_kernels as kernels
 from streamd.pipelines.supervised.horizon import declare_delays
 from streamd.pipelines.supervised.join_kernels import is_sampled
-from streamd.pipelines.supervised.join_types import LABELS, TOTALS, Due, Incoming, Labels, Passage, Rules, Tables
+from streamd.pipelines.supervised.join_types import DONE, LABELS, TOTALS, Due, Incoming, Labels, Passage, Rules, Tables
 from streamd.pipelines.supervised.queues import Queue, is_untidy
 from streamd.state import Field, Rows, State, Store
 
@@ -77,6 +77,7 @@ class Join:
         self._untaught = np.zeros(1, np.int64)
         """The place of the first event that is yet to be learned."""
         self._lost = np.empty(0, np.uint64)
+        """The ids, in order, of the stored events that found no room."""
         store.on_restore(self._resume)
 
     def admit(self, incoming: Incoming, labels: Labels = NO_LABELS) -> tuple[Passage, int]:
@@ -86,7 +87,7 @@ class Join:
         """
         if is_untidy(self._waiting.index):
             self._tidy(int(incoming.clock[0]))
-        tables, rules, done = self._tables, self._rules, np.zeros(4, np.int64)
+        tables, rules, done = self._tables, self._rules, np.zeros(len(DONE), np.int64)
         # Labels can bring the horizon nearer.
         longest = 0 if len(labels.ids) and rules.learns_early else kernels.patience(tables, rules)
         passage = _room_for(len(incoming.ids), len(labels.ids), kernels.ending(tables, incoming.clock[-1] - longest))
@@ -126,7 +127,7 @@ class Join:
 
     def label(self, labels: Labels, now: int) -> Passage:
         """Take labels that come before any further event."""
-        passage, done = _room_for(0, len(labels.ids), 0), np.zeros(4, np.int64)
+        passage, done = _room_for(0, len(labels.ids), 0), np.zeros(len(DONE), np.int64)
         while not kernels.label(self._tables, self._rules, labels, now, passage, done):
             self._early.grown()
             live = ~self._early.held["done"]
@@ -208,10 +209,8 @@ class Join:
     def _resume(self) -> None:
         held, self._next_due = self._waiting.held, 0
         if len(self._lost):
-            self._totals["halvings"], self._totals["halved_at"] = (
-                65 - int(self._lost[0]).bit_length(),
-                held["since"][-1],
-            )
+            leading_zeros = 64 - int(self._lost[0]).bit_length()  # one more halving leaves out the least id lost
+            self._totals["halvings"], self._totals["halved_at"] = leading_zeros + 1, held["since"][-1]
             self._totals["unsampled_events"] += len(self._lost)
             self._tidy(self._total("halved_at"))
         else:
@@ -232,7 +231,9 @@ def _room_for(events: int, labels: int, ending: int) -> Passage:
 
 def _filled(passage: Passage, done: Ints) -> Passage:
     events, _, due, matched = done.tolist()
-    dues = (
-        Due._make(part[:count] for part in each) for each, count in ((passage.due, due), (passage.matched, matched))
-    )
-    return Passage._make([*(part[:events] for part in passage[:-2]), *dues])
+    by_event = (part[:events] for part in passage[:-2])
+    return Passage._make([*by_event, _first(passage.due, due), _first(passage.matched, matched)])
+
+
+def _first(due: Due, count: int) -> Due:
+    return Due._make(part[:count] for part in due)

@@ -21,6 +21,11 @@ from streamd.pipelines.supervised.join_types import (
 )
 from streamd.pipelines.supervised.queues import Index, append, find, is_untidy, trim
 
+ROOMY = 3
+"""The sample is doubled again once the queue would hold this many times its events: the double fits with ease."""
+LIFE_MASK = 2**31 - 1
+"""A key's life is kept as an int32."""
+
 
 @uncounted
 def patience(tables: Tables, rules: Rules) -> int:
@@ -81,7 +86,7 @@ def _pass_time(tables: Tables, rules: Rules, now: int, longest: int, due: Due, d
             totals["expired_events"] += not entry["labelled"]
             entry["done"] = True
         ends["tail"] += 1
-    roomy = ends["head"] - max(ends["tail"], tables.untaught[0]) < len(entries) // 3
+    roomy = ends["head"] - max(ends["tail"], tables.untaught[0]) < len(entries) // ROOMY
     if totals["halvings"] and now - totals["halved_at"] >= rules.wait and roomy:
         totals["halvings"], totals["halved_at"] = totals["halvings"] - 1, now
 
@@ -133,7 +138,7 @@ def _admit(tables: Tables, rules: Rules, incoming: Incoming, i: int, passage: Pa
     passage.sampling[i] = totals["halvings"] > 0
     if incoming.fresh[i]:
         totals["lives"] += 1
-        tables.lives[row] = totals["lives"] & 0x7FFFFFFF
+        tables.lives[row] = totals["lives"] & LIFE_MASK
     if not hashed or not math.isnan(target) or find(waiting, hashed) >= 0:
         return
 

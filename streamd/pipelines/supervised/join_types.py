@@ -74,5 +74,5 @@ class Passage(NamedTuple):
     """The events that had their first label."""
 
 
-EVENTS, LABELS, DUE, MATCHED = range(4)
+DONE = EVENTS, LABELS, DUE, MATCHED = range(4)
 """The places in `done` of how many events and labels have been taken, and of how far `due` and `matched` are filled."""
