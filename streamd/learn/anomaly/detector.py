@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from streamd.compiled import Array, Flags, Floats, Ints
 from streamd.learn.anomaly import loop
-from streamd.learn.anomaly.densities.density import Density
+from streamd.learn.anomaly.densities.density import Density, Habits
 from streamd.learn.anomaly.densities.gaussian import Gaussian
 from streamd.learn.anomaly.densities.series import Series
 from streamd.learn.anomaly.forecast import READY
@@ -82,7 +82,9 @@ class Detector:
         shared = store.table("shared", 1, **SHARED)
         self.totals, self._budget = shared[0], budget or 0.0
         self._limits = Limits.of(shared, habits, rate or 0.0, self._budget, epsilon)
-        self._policy = Policy(float(patience), float(patience_events), min(habits.cool_down, 5))
+        self._policy = Policy(
+            float(patience), float(patience_events), min(habits.cool_down, Habits().cool_down), habits.withholds
+        )
         rules = np.zeros(density.features, RULE) if rules is None else rules
         self._rules = Rules(rules, np.zeros(0, DAMPED), store.table("rests", feature, **RESTS), copies)
         self.seat_axis = store.rows("seat", most=key.capacity) if forecast is True else forecast or None

@@ -84,15 +84,17 @@ INCIDENT: dict[str, Any] = {
 }
 OWNER, FORMER, LEADS = 3, 12, 16
 """The bits of a feature's mark: its incident's place + 1, the same for a shifted one, and whether it leads."""
+_FORMER_UNIT = OWNER + 1
 
 MAJOR_STRENGTH = 2.0
 LASTING, LASTING_EVENTS = 30 * MINUTE, 30
 """An incident is major once it has lasted this long, and is over once it has been calm as long: by either measure."""
 _TOGETHER, _TOGETHER_EVENTS = 15 * MINUTE, 10  # features that break within both of these are one incident
+_AT_ONCE = 3 * MINUTE  # but one that leaps later than this has a fault of its own
 _UNTIMED_PATIENCE, _MOST_PATIENCE = 200, 100_000  # events
 _CLIMBS = 3  # new highs after which it is a trend
 _CLIMB, _DOUBLING = 1.1, 7  # a new high is this many times the last, and the user hears again after so many
-_PAUSE = 0.25  # of its age: a climb that has made no new high for longer is over
+_WANTED_FIRST = 1e9  # any feature that the user wants to hear of leads before any other
 _CLEAR = 3.0  # deviations that are more than noise
 _AWAY_RATE = 0.3
 _BACK = 0.35  # of its jump: a feature this near to its old level has returned to it
@@ -108,6 +110,8 @@ class Policy(NamedTuple):
     patience_events: float
     """The same in events. If both are 0, it is a day, or less for a key whose normal was barely known."""
     cool_down: int
+    withholds: bool
+    """If not, the model adapts at once, and so do its incidents."""
 
 
 class Case(NamedTuple):
@@ -174,6 +178,7 @@ def follow(case: Case, policy: Policy, passed: float, cool_down: int) -> None:
         case.news[place]["news"], case.news[place]["relearn"] = News.NONE.value, False
         case.incidents[place]["elapsed"] += passed
         case.incidents[place]["stalled"] += passed
+    _supersede(case, policy, cool_down)
     _admit(case)
     busy = False
     for place in range(PLACES):
@@ -194,15 +199,19 @@ def _admit(case: Case) -> None:
     lead, strongest, place = -1, 1.0, -1
     for j in range(len(case.readings)):
         reading = case.readings[j]
-        strength = 1e9 * reading["wanted"] if reading["wanted"] > 1 else reading["strength"]
+        strength = _WANTED_FIRST * reading["wanted"] if reading["wanted"] > 1 else reading["strength"]
         if not case.marks[j] & OWNER and strength > 1:
-            former = int(case.marks[j] & FORMER) // 4 - 1
+            former = int(case.marks[j] & FORMER) // _FORMER_UNIT - 1
             if former >= 0 and _is_back(case.incidents[former], case.key, reading):
                 _turn(case, former, Turn.RETURNS.value)
             elif strength > strongest:
                 lead, strongest = j, strength
+    stark = lead >= 0 and case.readings[lead]["wanted"] > MAJOR_STRENGTH
     for other in range(PLACES):
-        if case.incidents[other]["phase"] >= Phase.RETURNING.value and is_forming(case.incidents[other], case.key):
+        incident = case.incidents[other]
+        is_open = incident["phase"] >= Phase.MINOR.value
+        late = is_open and _events(incident, case.key) > 1 and incident["elapsed"] >= _AT_ONCE
+        if incident["phase"] >= Phase.RETURNING.value and is_forming(incident, case.key) and not (stark and late):
             place = other
     if place < 0 <= lead:
         place = 0
@@ -217,12 +226,17 @@ def _admit(case: Case) -> None:
             case.news[place]["relearn"] |= case.incidents[place]["phase"] == Phase.RETURNING.value
 
 
+@hot
+def _is_near(incident: Any, reading: Any) -> bool:
+    """Whether a feature has jumped to about the level that the incident took it from."""
+    jump = max(abs(reading["level"] - reading["baseline"]), abs(incident["away"]))
+    return bool(abs(reading["level"] - incident["origin"]) < _BACK * jump)
+
+
 @cold
 def _is_back(incident: Any, key: Any, reading: Any) -> bool:
-    near = abs(reading["level"] - incident["origin"]) < _BACK * abs(reading["level"] - reading["baseline"])
-    return bool(
-        near and incident["phase"] == Phase.SHIFTED.value and _events(incident, key) * key["every"] < _REMEMBERED
-    )
+    remembered = incident["phase"] == Phase.SHIFTED.value and _events(incident, key) * key["every"] < _REMEMBERED
+    return bool(remembered and _is_near(incident, reading))
 
 
 @cold
@@ -252,31 +266,41 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
             grave |= reading["wanted"] > 1 and (reading["fault"] != Fault.RECORD.value or incident["climbs"] >= _CLIMBS)
             if case.marks[j] & LEADS:
                 moved = _track(case, place, reading)
-    if restless and (incident["stalled"] == math.inf or _has_outlasted(incident, case.key, policy, events)):
+    outlasted = incident["stalled"] == math.inf or _has_outlasted(incident, case.key, policy, events)
+    if restless and outlasted:
         return Turn.OUTLASTS.value
     lasts = events >= LASTING_EVENTS or (events >= _FEW and incident["elapsed"] >= LASTING)
     if wanted > MAJOR_STRENGTH or (grave and lasts):
         incident["wait"] = 0
         return Turn.WORSENS.value
-    incident["wait"] = 0 if restless or wanted > 1 else incident["wait"] + (heard or not events % _UNHEARD)
-    enough = LASTING_EVENTS if case.key["unsteady"] else cool_down
-    if incident["wait"] >= enough or (
-        incident["wait"] >= policy.cool_down and incident["wait"] * case.key["every"] >= LASTING
-    ):
+    calm = heard or not events % _UNHEARD
+    incident["wait"] = 0 if restless or wanted > 1 else min(incident["wait"] + calm, LASTING_EVENTS)
+    if _has_cooled(incident, case.key, policy, cool_down):
         if incident["fault"] == Fault.PEERS.value:
             return Turn.RETURNS.value
         if not moved:
             return Turn.CALMS.value
-        if not _is_climbing(incident):
+        if outlasted or not policy.withholds:  # else a forecast has only caught up with the fault
             return Turn.DRIFTS.value
-        incident["wait"] = 0
     return Turn.ALARMS.value if wanted > 1 else Turn.STIRS.value
 
 
 @hot
-def _is_climbing(incident: Any) -> bool:
-    """A steady climb makes a new high in each tenth of its age, even once the forecasts have caught up with it."""
-    return bool(incident["climbs"] >= _CLIMBS and incident["stalled"] < _PAUSE * incident["elapsed"])
+def _has_cooled(incident: Any, key: Any, policy: Policy, cool_down: int) -> bool:
+    enough, calm = LASTING_EVENTS if key["unsteady"] else cool_down, incident["wait"]
+    return bool(calm >= enough or (calm >= policy.cool_down and calm * key["every"] >= LASTING))
+
+
+@cold
+def _supersede(case: Case, policy: Policy, cool_down: int) -> None:
+    """An incident that is open only for its level gives way to a new jump, unless that is the way back."""
+    for j in range(len(case.readings)):
+        reading, place = case.readings[j], (case.marks[j] & OWNER) - 1
+        if place >= 0 and reading["wanted"] > 1 and case.incidents[place]["phase"] >= Phase.SILENT.value:
+            incident = case.incidents[place]
+            returning = case.marks[j] & LEADS > 0 and _is_near(incident, reading)
+            if _has_cooled(incident, case.key, policy, cool_down) and not returning:
+                _turn(case, place, Turn.DRIFTS.value)
 
 
 @cold
@@ -336,10 +360,10 @@ def _turn(case: Case, place: int, turn: int) -> None:
 def _release(case: Case, place: int, remembered: bool) -> None:
     marks = case.marks
     for j in range(len(marks)):
-        if marks[j] & FORMER == 4 * (place + 1):
+        if marks[j] & FORMER == _FORMER_UNIT * (place + 1):
             marks[j] &= OWNER | LEADS
         if marks[j] & OWNER == place + 1:
-            marks[j] = 4 * (place + 1) if remembered and marks[j] & LEADS else marks[j] & FORMER
+            marks[j] = _FORMER_UNIT * (place + 1) if remembered and marks[j] & LEADS else marks[j] & FORMER
 
 
 @hot

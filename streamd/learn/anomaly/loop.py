@@ -32,7 +32,7 @@ KEY: dict[str, Any] = {
     "every": np.float32,  # milliseconds between its events
     "usual": np.float32,  # the usual peak of its density's score
     "peak": np.float32,
-    "unrest": np.float32,
+    "unrest": np.float32,  # recent anomalous bursts; see `peaks.HABIT`
     "block_events": np.int32,
     "seat": np.int32,  # + 1; -1 if there was no room
     "group": np.int16,  # + 1; -1 if there was no room

@@ -8,7 +8,8 @@ import numpy as np
 from streamd.compiled import Array, Floats
 from streamd.learn.anomaly.inline import cold
 
-TRANSFORMS = {"log": 1, "sqrt": 2}
+_LOG, _SQRT = 1, 2
+TRANSFORMS = {"log": _LOG, "sqrt": _SQRT}
 RULE = np.dtype([("direction", np.float64), ("least", np.float64), ("transform", np.int64)])
 """A feature's direction (1, -1 or 0 for both), its least deviation in its own units, and its transform or 0."""
 DAMPED = np.dtype([("row", np.int64), ("feature", np.int64), ("side", np.float64), ("score", np.float64)])
@@ -20,6 +21,7 @@ WATCHED = 256
 
 _EVIDENCE, _MOSTLY = 8, 4  # the steps that show a feature to rest, and its rests for each
 _ODD, _BLIP = 3.0, 2.5  # a blip is more deviations than the first, and fewer steps than the second
+_LARGEST_LOG = 709.0  # of a float
 _BLIP_LASTS = 2  # events
 
 
@@ -45,7 +47,9 @@ def is_unwanted(rules: Rules, row: int, j: int, value: float, usual: float, scor
 
 @cold
 def _in_own_units(transform: int, value: float) -> float:
-    return math.exp(min(value, 709.0)) if transform == 1 else value * abs(value) if transform == 2 else value
+    if transform == _LOG:
+        return math.exp(min(value, _LARGEST_LOG))
+    return value * abs(value) if transform == _SQRT else value
 
 
 @cold

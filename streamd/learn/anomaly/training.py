@@ -31,7 +31,7 @@ FIELDS: dict[str, Any] = {
     "slot_events": np.int32,
     "slot_noise": np.float32,  # what the profile expects
     "record": np.float32,  # about the strongest of recent blocks
-    "alarmed": np.bool_,  # at the last event
+    "run": np.uint8,  # anomalous events in a row, before any tempering
     "sudden": np.bool_,  # its incident began with a jump
     "missed": np.bool_,  # a job, as of the last slot
     "begun": np.bool_,
@@ -76,8 +76,9 @@ def learn_value(state: Any, reading: Any, count: int, in_incident: bool, evidenc
 def _note_strength(state: Any, reading: Any, in_incident: bool, evidence: bool) -> None:
     """Anomalous errors teach the thresholds only once they are the feature's habit, and a job's never do."""
     alarmed = reading["unexcused"] > 1 and not reading["ignored"]
-    onset, job = alarmed and not state["alarmed"], alarmed and reading["excused"] < 1
-    state["unrest"], state["alarmed"] = next_unrest(state["unrest"], onset and not job), alarmed
+    onset, job = alarmed and not state["run"], alarmed and reading["excused"] < 1
+    state["unrest"] = next_unrest(state["unrest"], onset and not job)
+    state["run"] = min(state["run"] + 1, 255) if alarmed else 0
     state["slot_peak"] = larger(state["slot_peak"], reading["unexcused"])
     if onset and job:  # its first runs were taken for faults
         state["record"] /= _MOST_RISE
@@ -154,7 +155,9 @@ def end_slot(state: Any, profile: Array, slot: int, following: int, age: int, in
         jobs.note_peak(profile, slot, state["slot_peak"])
         state["missed"] = jobs.is_missed(state, cell, max(state["sizes"][RESIDUAL], rests.usual_step(state)))
     if events:
-        ranges.end_slot(state, sums[1] / events, max(following - slot, 1) * rhythm.SLOT, age > ranges.SEASONED)
+        ranges.end_slot(
+            state, sums[1] / events, sums[0] / events, max(following - slot, 1) * rhythm.SLOT, age > ranges.SEASONED
+        )
     if slot // _HALF_DAY != following // _HALF_DAY and not in_incident:
         ranges.age(state, ranges.HOURLY)
     _clear_slot(state)

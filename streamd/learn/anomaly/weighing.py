@@ -7,7 +7,7 @@ that span features may raise it again.
 import math
 from typing import Any
 
-from streamd.compiled import Floats
+from streamd.compiled import Array, Floats
 from streamd.learn.anomaly import rhythm
 from streamd.learn.anomaly.densities.density import Habits
 from streamd.learn.anomaly.forecast import GLIMPSE, LARGEST, QUICK, READY, RESIDUAL, SLOW, forecast
@@ -23,6 +23,7 @@ from streamd.learn.anomaly.signs.improbable import PLAINLY_ODD
 QUIET, CALM = 0.3, 0.85
 """Under the first strength, a feature is not looked into. Under the second, it keeps no incident open."""
 
+_LASTS = 10  # events
 _KNOWN_STEPS = 3  # after which a feature's own usual step stands in for that of all keys
 _GAUSSIAN_CALM = Habits().calm
 _OF_THIS_VALUE = Fault.SPIKE.value, Fault.JOINT.value, Fault.BROAD.value  # faults that are told beside the forecast
@@ -64,14 +65,14 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
         reading["unexcused"] = reading["excused"] = reading["strength"]
         if reading["strength"] > CALM / jobs.EXCUSED or state["missed"]:
             _consult_calendar(state, reading, jobs.usual_strength(profiles[j], slot, seat["age"]))
-        reading["strength"] = reading["excused"] / (1 + state["wariness"])
+        reading["strength"] = reading["excused"] / _tempering(state)
 
     moment["breadth"], broad = breadth.measure(seat, sudden, far, counted)
     moment["slot"], moment["joint"] = slot, larger(broad, broken)
     if moment["joint"] > CALM:
         usual = jobs.usual_strength(seats.calendars[moment["seat"]], slot, seat["age"])
         _share_breadth(case, broad / max(breadth.EXCUSED * usual, 1.0))
-        _share_break(case, broken, max(jobs.EXCUSED * usual, 1.0))
+        _share_break(case, profiles, seat["age"], broken, usual)
 
 
 @cold
@@ -102,6 +103,12 @@ def _weigh_signs(state: Any, reading: Any, age: int, features: int) -> None:
         reading["fault"] = Fault.SPIKE.value
 
 
+@hot
+def _tempering(state: Any) -> float:
+    """A feature's record counts against a brief fault, and not against one that lasts."""
+    return float(1 + state["wariness"]) if state["run"] < _LASTS else 1.0
+
+
 @cold
 def _consult_calendar(state: Any, reading: Any, usual: float) -> None:
     reading["excused"] /= max(jobs.EXCUSED * usual, 1.0)
@@ -123,11 +130,14 @@ def _share_breadth(case: Case, strength: float) -> None:
 
 
 @cold
-def _share_break(case: Case, broken: float, excuse: float) -> None:
+def _share_break(case: Case, profiles: Array, age: int, broken: float, usual: float) -> None:
     """A feature that is odd by itself explains a broken correlation, and is the stronger for it."""
     explained = False
-    for reading in case.readings:
-        explained |= reading["unexcused"] > CALM and reading["broken"] > broken / 2
+    for j in range(len(case.readings)):
+        if case.readings[j]["broken"] > broken / 2:
+            explained |= case.readings[j]["unexcused"] > CALM
+            usual = max(usual, jobs.usual_strength(profiles[j], case.moment["slot"], age))
+    excuse = max(jobs.EXCUSED * usual, 1.0)
     for reading in case.readings:
         if reading["broken"] / excuse > reading["strength"] and (reading["excused"] > CALM or not explained):
             reading["strength"] = reading["broken"] / excuse
@@ -178,7 +188,7 @@ def _is_held(state: Any, reading: Any, in_incident: bool) -> bool:
     strength, fault = reading["strength"], reading["fault"]
     if state["count"] < READY:
         return bool(strength > (_GAUSSIAN_CALM if in_incident else 1) and fault == Fault.SPIKE.value)
-    jumped = reading["sudden"] and reading["unexcused"] > 1 + state["wariness"]
+    jumped = reading["sudden"] and reading["unexcused"] > _tempering(state)
     return bool(
         (fault == Fault.FROZEN.value and strength > 1)
         or (jumped and errors.has_jumped_away(state, reading))

@@ -73,7 +73,10 @@ def explain(evidence: Evidence, slope: float | None = None) -> Explanation:
 
 def _ranges(evidence: Evidence) -> Floats:
     """As `in_own_units`, but never below zero for a feature that has never been."""
-    ranges = in_own_units(evidence.undo, evidence.readings["expected"], evidence.readings["deviation"])
+    deviation = evidence.readings["deviation"]
+    if evidence.forecasters is not None:  # a constant's deviation is only a floor
+        deviation = deviation * evidence.forecasters["sizes"].any(axis=1)
+    ranges = in_own_units(evidence.undo, evidence.readings["expected"], deviation)
     if evidence.forecasters is not None:
         positive = evidence.undo(evidence.forecasters["ranges"][:, VALUE, JUDGED, LOW]) >= 0
         ranges[:, positive] = np.maximum(ranges[:, positive], 0)

@@ -223,6 +223,49 @@ def test_a_shift_is_adapted_to_in_a_day_and_its_return_is_no_fault(random, model
     assert (end["resolution"], end["at"]) == ("adapted", pytest.approx(4 * DAY, abs=HOUR))
 
 
+def test_a_fault_that_the_forecast_catches_up_with_stays_open_until_its_repair(random):
+    t, start = np.arange(0, 9 * DAY, MINUTE), 8 * DAY + 10 * HOUR
+    traffic = (40 + 120 * daily(t)) * random.lognormal(0, 0.03, len(t)) * (1 - 0.5 * during(t, start, 4 * HOUR))
+    run = watch(t, traffic=traffic)
+    [alert], [end] = opened(run, 8 * DAY), records(run, "resolved", 8 * DAY)
+    assert (alert["at"], end["resolution"]) == (start, "recovered")
+    assert end["at"] >= start + 4 * HOUR
+
+
+def test_an_incident_that_is_open_for_its_level_hides_no_new_spike(random):
+    t = np.arange(0, 9 * DAY, MINUTE)
+    traffic = (40 + 120 * daily(t)) * random.lognormal(0, 0.03, len(t)) - 60 * (t >= 8 * DAY + 10 * HOUR)
+    traffic[t == 8 * DAY + 14 * HOUR] = 1000
+    assert [alert["at"] - 8 * DAY for alert in opened(watch(t, traffic=traffic), 8 * DAY)][:2] == [10 * HOUR, 14 * HOUR]
+
+
+def test_a_feature_that_leaps_minutes_into_an_incident_has_its_own(random):
+    t = np.arange(0, 10 * HOUR, MINUTE)
+    latency, disk = random.normal(50, 1, (2, len(t)))
+    run = watch(t, latency=latency + 50 * (t >= 8 * HOUR), disk=disk + 50 * (t >= 8 * HOUR + 8 * MINUTE))
+    assert [alert["feature"] for alert in opened(run)] == ["latency", "disk"]
+
+
+def test_a_lasting_fault_among_forty_features_is_found_whatever_came_before(random):
+    t, x = np.arange(0, 7 * DAY, 5 * MINUTE), random.normal(size=(40, 7 * 288))
+    x[0] += 200 * np.isin(t // HOUR, [50, 85, 115]) + 30 * during(t, 6 * DAY, 3 * HOUR)
+    [alert] = opened(watch(t, **{f"m{j}": x[j] for j in range(40)}), 6 * DAY)
+    assert alert["at"] <= 6 * DAY + HOUR
+
+
+def test_a_long_job_is_no_trend_and_no_traffic_is_not_frozen(random):
+    t = np.arange(0, 7 * DAY, MINUTE)
+    job, orders = 40 * during(t % DAY, 2 * HOUR, 3 * HOUR), 100 * during(t % DAY, 6 * HOUR, 16 * HOUR)
+    assert not opened(watch(t, cpu=20 + job + random.normal(size=len(t))), 3 * DAY)
+    assert "frozen" not in {alert["details"]["fault"] for alert in opened(watch(t, orders=random.poisson(orders)))}
+
+
+def test_a_constant_that_moves_is_told_beside_its_one_value():
+    t = np.arange(0, 10 * HOUR, MINUTE)
+    [alert] = opened(watch(t, restarts=1.0 * (t == 9 * HOUR)))
+    assert "restarts is 1, above its usual 0." in alert["summary"]
+
+
 def test_an_accepted_level_is_normal_at_once(random):
     t, run = np.arange(0, 20 * HOUR, MINUTE), pipeline(["level"])
     level = random.normal(50, 1, len(t)) + 30 * (t >= 10 * HOUR) + 30 * (t == 19 * HOUR)
@@ -264,6 +307,15 @@ def test_a_new_pod_is_judged_against_its_group(random, given):
     [alert] = opened(run)
     assert (alert["labels"]["pod"], alert["labels"]["service"], alert["details"]["fault"]) == ("10", "fast", "peers")
     assert not records(run, "resolved")
+
+
+def test_a_new_pod_is_judged_against_its_peers_at_this_time_of_day(random):
+    t, run = np.arange(0, DAY + 2 * HOUR, MINUTE), pipeline(["ms"], key="pod")
+    ms = (40 + 120 * daily(t))[:, None] * np.linspace(1, 2, 11) * random.lognormal(0, 0.05, (len(t), 11))
+    ms[:, 10] *= 6
+    feed(run, t[:-60], ms=ms[:-60, :10], pod=np.arange(10))
+    feed(run, t[-60:], ms=ms[-60:], pod=np.arange(11))
+    assert [alert["key"] for alert in opened(run, DAY) if alert["details"]["fault"] == "peers"] == ["10"]
 
 
 def test_a_night_time_error_ratio_goes_from_1_to_5_percent(random):

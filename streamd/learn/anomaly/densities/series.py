@@ -26,6 +26,10 @@ HORIZON = 5000
 
 _SEED = 9  # the first values, whose inner range bounds those that follow
 _NOISE_MEMORY, _MOST_NOISE = 500, 9.0  # in events, and in variances
+_FAST, _SLOW = 12, 48  # the events that a shape's averages remember
+_KNEE, _DEPARTURE = 20.0, 30.0  # the score past which it grows as a logarithm, and that of a constant that moves
+_STRETCH = 5  # ranges beyond the range, past which no value is learned
+_SPIKY = 9  # deviations in the range of a feature that has spikes as its habit
 _HALF_HOUR, _DAY, _WEEK = 1_800_000, 48, 7 * 48
 
 _FEATURE: dict[str, Any] = {
@@ -82,8 +86,8 @@ class _Shapes(NamedTuple):
             if state["count"] >= WARM_UP and not math.isnan(x[j]):
                 value, scale = gap(x[j], state["origin"]), _scale(state)
                 distance, _ = _nearest(state, _next_shape(state, value, time), self.squares)
-                score = distance / (WIDTH * scale) if scale else 30.0 * (distance > 0)
-                worst = max(worst, score if score < 20 else 20 * (1 + math.log(min(score, 1e300) / 20)))
+                score = distance / (WIDTH * scale) if scale else _DEPARTURE * (distance > 0)
+                worst = max(worst, score if score < _KNEE else _KNEE * (1 + math.log(min(score, 1e300) / _KNEE)))
                 log_peak += _log_peak(scale)
         return (math.nan, math.nan) if worst < 0 else (worst, log_peak - 0.5 * worst * worst)
 
@@ -100,7 +104,7 @@ class _Shapes(NamedTuple):
         for j in range(len(x)):
             if not math.isnan(x[j]) and trust != WITHHELD:
                 state = self.states[row, j]
-                if not score > 10 or not _stands_apart(state, x[j], time, self.squares):
+                if not score > _KNEE / 2 or not _stands_apart(state, x[j], time, self.squares):
                     state["apart"] = 0
                     _learn(state, x[j], time, self.squares)
         return False
@@ -139,9 +143,9 @@ def _next_shape(state: Any, value: float, time: int) -> tuple[float, float, floa
     surprise = value - _expected(state, time, value)
     return (
         value,
-        shape[1] + (value - shape[1]) / 12,
-        shape[2] + (value - shape[2]) / 48,
-        shape[3] + (surprise - shape[3]) / 12,
+        shape[1] + (value - shape[1]) / _FAST,
+        shape[2] + (value - shape[2]) / _SLOW,
+        shape[3] + (surprise - shape[3]) / _FAST,
     )
 
 
@@ -171,7 +175,7 @@ def _learn(state: Any, raw: float, time: int, squares: Floats) -> None:
     value, count = gap(raw, state["origin"]), state["count"] - _SEED
     reach = state["high"] - state["low"]
     if reach > 0:  # an absurd value stretches the range only so far
-        value = min(max(value, state["low"] - 5 * reach), state["high"] + 5 * reach)
+        value = min(max(value, state["low"] - _STRETCH * reach), state["high"] + _STRETCH * reach)
 
     step, difference = 1 / min(count + _SEED, HORIZON), value - state["mean"]
     state["mean"] += step * difference
@@ -201,7 +205,7 @@ def _stands_apart(state: Any, raw: float, time: int, squares: Floats) -> bool:
     """
     scale = _scale(state)
     distance, _ = _nearest(state, _next_shape(state, gap(raw, state["origin"]), time), squares)
-    spiky = (state["high"] - state["low"]) ** 2 > 81 * state["variance"]
+    spiky = (state["high"] - state["low"]) ** 2 > _SPIKY**2 * state["variance"]
     young = state["count"] < 4 * WARM_UP  # the range may not have seen a whole day yet
     state["apart"] += 1
     if distance <= (100 if spiky or young else 3) * scale and (spiky or distance <= 0.5 * scale or state["apart"] > 1):

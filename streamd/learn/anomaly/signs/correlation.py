@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from streamd.learn.anomaly.forecast import RESIDUAL
+from streamd.learn.anomaly.forecast import RESIDUAL, SLOW
 from streamd.learn.anomaly.inline import clip, cold, hot, larger, smaller
 from streamd.state import Field
 
 NOW, OF_LATE = range(2)
 
-_TIGHT = 0.7  # of the mean residual: a looser correlation says less than the forecast does
+_TIGHT = 0.7  # of the mean error: a looser correlation says less than the forecasts do
 _RATE = 0.15  # at which the distance is averaged
 _SLACK_RATE, _SETTLING_RATE = 0.005, 0.1
 _GAUSSIAN_PEAKS = (3.0, 0.8)  # about the largest of a Gaussian's distances in a block, and of their average
@@ -34,7 +34,7 @@ FIELDS: dict[str, Any] = {
 
 @hot
 def is_tight(state: Any, reading: Any) -> bool:
-    return bool(reading["implied_deviation"] < _TIGHT * state["sizes"][RESIDUAL])
+    return bool(reading["implied_deviation"] < _TIGHT * larger(state["sizes"][RESIDUAL], state["sizes"][SLOW]))
 
 
 @hot

@@ -23,7 +23,7 @@ _STEADILY = 5  # events in a row for which a young key must be unlike its group
 _CALM = 0.5
 _TAUGHT_WITHIN = 2.0  # deviations of a key's own mean, so that its spikes do not widen the range
 _BEYOND = 1.5  # in widths of the group's range
-_FADE = 1e-3  # of the range, each time that every member has been heard
+_FADE = 0.02  # of the range, each time that every member has been heard, so that it follows the time of day
 
 
 class Peers(NamedTuple):

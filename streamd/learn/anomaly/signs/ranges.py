@@ -33,9 +33,10 @@ _SLOTS_AN_HOUR, _SLOPE_SLOTS = 4, 8
 
 FIELDS: dict[str, Any] = {
     "trend": np.float64,  # its strength, as of the last slot
-    "medium": np.float64,  # the forecaster's is judged, but this one widens the range: it takes in a job that is held
+    "medium": np.float64,  # the forecaster's, with what is held: a job widens the range from its first run
     "ranges": Field(np.float64, shape=(3, 3, 2)),  # by kind, stage and side
     "hourly": np.float64,
+    "raw_hourly": np.float64,  # the same, with what is held
     "slope": np.float64,  # per millisecond
 }
 
@@ -62,7 +63,8 @@ def begin(state: Any, value: float, afresh: bool) -> None:
         for stage in range(3):
             ends = state["ranges"][kind, stage]
             ends[LOW], ends[HIGH] = (value, value) if afresh else (min(ends[LOW], value), max(ends[HIGH], value))
-    state["medium"], state["hourly"], state["trend"], state["slope"] = value, value, 0.0, 0.0
+    state["medium"] = state["hourly"] = state["raw_hourly"] = value
+    state["trend"] = state["slope"] = 0.0
 
 
 @hot
@@ -71,6 +73,7 @@ def learn(state: Any, value: float, in_incident: bool) -> None:
     _widen(ranges, VALUE, value)
     state["medium"] += RATES[QUICK] * clip(value - state["medium"], _MEDIUM_REACH * state["limits"][RESIDUAL])
     _widen(ranges, MEDIUM, state["medium"])
+    _widen(ranges, MEDIUM, state["averages"][QUICK])
     if not in_incident:
         for side in range(2):
             ranges[VALUE, JUDGED, side] = ranges[VALUE, SEEN, side]
@@ -84,7 +87,7 @@ def age(state: Any, kind: int) -> None:
 
 
 @cold
-def end_slot(state: Any, mean: float, passed: int, seasoned: bool) -> None:
+def end_slot(state: Any, mean: float, raw_mean: float, passed: int, seasoned: bool) -> None:
     """`passed` is the milliseconds until the key's next slot.
 
     A trend is anomalous once the hourly level has left its range by as much as that range is wide.
@@ -94,8 +97,10 @@ def end_slot(state: Any, mean: float, passed: int, seasoned: bool) -> None:
     rise = clip(mean - state["hourly"], width if seasoned else math.inf) / _SLOTS_AN_HOUR  # so a burst is no trend
     state["hourly"] += rise
     state["slope"] += (rise / passed - state["slope"]) / _SLOPE_SLOTS
+    state["raw_hourly"] += (raw_mean - state["raw_hourly"]) / _SLOTS_AN_HOUR
     _widen(state["ranges"], HOURLY, state["hourly"])
-    beyond = state["hourly"] - min(max(state["hourly"], low), high)
+    _widen(state["ranges"], HOURLY, state["raw_hourly"])
+    beyond = max(min(state["hourly"], mean) - high, 0.0) + min(max(state["hourly"], mean) - low, 0.0)
     still_going = seasoned and beyond != 0 and state["slope"] * _STILL_GOING / beyond >= 1
     state["trend"] = min(abs(beyond) / width, _STRONGEST) if still_going else 0.0
 

@@ -11,7 +11,7 @@ import numpy as np
 from streamd.learn.anomaly.inline import cold, hot, smaller
 
 _TIMES, _AND = 3, 10  # it is frozen after this many times its longest rest, and this many more readings
-_MEMORY = 2000  # events
+_MEMORY, _LATELY = 2000, 16  # events
 _STEP_CHANGE = (0.7, 8.0)  # bounds on one move's say in the usual step, which therefore leans to the large ones
 _STEP_MEMORY = 10  # steps
 _FADE = 0.99  # of the longest rest, at each block
@@ -19,6 +19,7 @@ _FADE = 0.99  # of the longest rest, at each block
 FIELDS: dict[str, Any] = {
     "value": np.float64,  # the last one, even if it was held
     "resting": np.float64,  # the share of values that repeat the one before
+    "resting_lately": np.float64,  # a count may rest all night, and never by day
     "step": np.float64,  # the usual move that ends a rest
     "steps": np.int32,
     "repeats": np.int32,
@@ -28,15 +29,15 @@ FIELDS: dict[str, Any] = {
 
 @hot
 def strength(state: Any, value: float) -> float:
-    if value != state["value"] or state["resting"] >= 0.5:
+    if value != state["value"] or state["resting"] >= 0.5 or not value:  # zero is no traffic, which has other signs
         return 0.0
     return float((state["repeats"] + 1) / (_TIMES * state["longest_rest"] + _AND))
 
 
 @hot
 def usual_step(state: Any) -> float:
-    """It counts in full for a feature that rests half of the time or more, and not at all for one that never does."""
-    return float(state["step"] * smaller(2 * state["resting"], 1.0))
+    """It counts in full for a feature that rests half of the time or more, and not at all while it does not rest."""
+    return float(state["step"] * smaller(2 * smaller(state["resting"], 2 * state["resting_lately"]), 1.0))
 
 
 @hot
@@ -46,6 +47,7 @@ def learn(state: Any, value: float, held: bool) -> None:
         _end_rest(state, abs(value - state["value"]))
     if not held:
         state["resting"] += (rests - state["resting"]) / min(state["count"], _MEMORY)
+        state["resting_lately"] += (rests - state["resting_lately"]) / min(state["count"], _LATELY)
     state["value"], state["repeats"] = value, min(state["repeats"] + 1, 2**30) if rests else 0
 
 
