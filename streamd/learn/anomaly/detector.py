@@ -13,10 +13,11 @@ from streamd.learn.anomaly.densities.density import Density, Habits
 from streamd.learn.anomaly.densities.gaussian import Gaussian
 from streamd.learn.anomaly.densities.series import Series
 from streamd.learn.anomaly.forecast import READY
-from streamd.learn.anomaly.incident import INCIDENT, PLACES, News, Phase, Policy
+from streamd.learn.anomaly.incident import INCIDENT, PLACES, Policy
 from streamd.learn.anomaly.labels import BINS
 from streamd.learn.anomaly.limits import SHARED, Limits, is_fixed, limit_of
 from streamd.learn.anomaly.loop import Stream, Verdicts, Watched
+from streamd.learn.anomaly.phases import News, Phase
 from streamd.learn.anomaly.readings import MOMENT, READING
 from streamd.learn.anomaly.rules import DAMPED, RESTS, RULE, Rules
 from streamd.learn.anomaly.seats import Seats, seat_of

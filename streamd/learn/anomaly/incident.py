@@ -4,69 +4,14 @@ An incident owns the features that broke with it, and no others, so it hides no 
 """
 
 import math
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamd.compiled import Array
 from streamd.learn.anomaly.inline import cold, hot
+from streamd.learn.anomaly.phases import NEXT, News, Phase, Turn
 from streamd.learn.anomaly.readings import DAY, MINUTE, Fault
-
-
-class Phase(IntEnum):
-    IDLE = 0
-    SHIFTED = 1
-    """It is over, and its old level is remembered."""
-    SETTLING = 2
-    """Its features are being learned anew."""
-    RETURNING = 3
-    """The same, back at the old level."""
-    SILENT = 4
-    """Anomalous in a way that the user does not want to hear of."""
-    MINOR = 5
-    MAJOR = 6
-
-
-class Turn(IntEnum):
-    STIRS = 0
-    ALARMS = 1
-    WORSENS = 2
-    CALMS = 3
-    DRIFTS = 4
-    """It is calm, but at another level."""
-    OUTLASTS = 5
-    RETURNS = 6
-    SETTLES = 7
-
-
-class News(IntEnum):
-    NONE = 0
-    OPENED = 1
-    RAISED = 2
-    CLIMBING = 3
-    RECOVERED = 4
-    ADAPTED = 5
-
-
-_ENDINGS = {
-    Turn.CALMS: (Phase.IDLE, News.RECOVERED),
-    Turn.DRIFTS: (Phase.SHIFTED, News.ADAPTED),
-    Turn.OUTLASTS: (Phase.SETTLING, News.ADAPTED),
-    Turn.RETURNS: (Phase.RETURNING, News.RECOVERED),
-}
-_OPENINGS = {Turn.ALARMS: (Phase.MINOR, News.OPENED), Turn.WORSENS: (Phase.MAJOR, News.OPENED)}
-TRANSITIONS = {
-    Phase.IDLE: {Turn.STIRS: (Phase.SILENT, News.NONE)},
-    Phase.SHIFTED: {Turn.STIRS: (Phase.SILENT, News.NONE), Turn.RETURNS: (Phase.RETURNING, News.NONE)},
-    Phase.SETTLING: {Turn.SETTLES: (Phase.SHIFTED, News.NONE)},
-    Phase.RETURNING: {Turn.SETTLES: (Phase.IDLE, News.NONE)},
-    Phase.SILENT: _OPENINGS | {turn: (phase, News.NONE) for turn, (phase, _) in _ENDINGS.items()},
-    Phase.MINOR: _ENDINGS | {Turn.WORSENS: (Phase.MAJOR, News.RAISED)},
-    Phase.MAJOR: _ENDINGS,
-}
-"""A turn that is not listed changes nothing."""
-_NEXT = np.array([[TRANSITIONS[phase].get(turn, (phase, News.NONE)) for turn in Turn] for phase in Phase])
 
 PLACES = 3
 """A key's incidents at one time. A fault beyond them joins the last."""
@@ -130,6 +75,14 @@ class Case(NamedTuple):
 def phase_of(incidents: Array, mark: int) -> int:
     """That of the incident that owns a feature."""
     return int(incidents[(mark & OWNER) - 1]["phase"]) if mark & OWNER else Phase.IDLE.value
+
+
+@hot
+def is_restless(case: Case, j: int) -> bool:
+    """Whether a feature is in an incident, and the incident is not merely open for its level."""
+    if phase_of(case.incidents, case.marks[j]) < Phase.SILENT.value:
+        return False
+    return bool(case.incidents[(case.marks[j] & OWNER) - 1]["wait"] < LASTING_EVENTS)
 
 
 @hot
@@ -296,7 +249,8 @@ def _supersede(case: Case, policy: Policy, cool_down: int) -> None:
     """An incident that is open only for its level gives way to a new jump, unless that is the way back."""
     for j in range(len(case.readings)):
         reading, place = case.readings[j], (case.marks[j] & OWNER) - 1
-        if place >= 0 and reading["wanted"] > 1 and case.incidents[place]["phase"] >= Phase.SILENT.value:
+        jumps = reading["wanted"] > 1 and reading["fault"] == Fault.SPIKE.value
+        if place >= 0 and jumps and case.incidents[place]["phase"] >= Phase.SILENT.value:
             incident = case.incidents[place]
             returning = case.marks[j] & LEADS > 0 and _is_near(incident, reading)
             if _has_cooled(incident, case.key, policy, cool_down) and not returning:
@@ -320,9 +274,7 @@ def _track(case: Case, place: int, reading: Any) -> bool:
             incident["stalled"] = 0.0
         if incident["climbs"] % _DOUBLING == _CLIMBS and incident["phase"] >= Phase.MINOR.value:
             case.news[place]["news"] = News.CLIMBING.value
-    return bool(
-        min(abs(away), abs(incident["away"])) > max(abs(incident["furthest"]) / 2, _CLEAR * reading["deviation"])
-    )
+    return bool(abs(incident["away"]) > max(abs(incident["furthest"]) / 2, _CLEAR * reading["deviation"]))
 
 
 @cold
@@ -341,7 +293,7 @@ def _has_outlasted(incident: Any, key: Any, policy: Policy, events: int) -> bool
 @cold
 def _turn(case: Case, place: int, turn: int) -> None:
     incident, before = case.incidents[place], case.incidents[place]["phase"]
-    after, news = _NEXT[before, turn, 0], _NEXT[before, turn, 1]
+    after, news = NEXT[before, turn, 0], NEXT[before, turn, 1]
     incident["phase"] = after
     if news and not (news == News.RAISED.value and case.news[place]["news"]):  # news of a climb gives the level too
         case.news[place]["news"] = news

@@ -11,16 +11,17 @@ from streamd.learn.anomaly.incident import (
     LEADS,
     OWNER,
     Case,
-    Phase,
     heeds_correlations,
     is_any_settling,
     is_forming,
+    is_restless,
     is_settling,
     is_upset,
     phase_of,
 )
 from streamd.learn.anomaly.inline import cold, hot, larger
 from streamd.learn.anomaly.peaks import FULL, HABIT, UPPER_QUARTILE, is_block_over, next_unrest, next_usual
+from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import HOUR, Fault
 from streamd.learn.anomaly.rules import WATCHED, Rules, learn_rests
 from streamd.learn.anomaly.signs import breadth, correlation, jobs
@@ -131,7 +132,7 @@ def _learn_forecasts(seats: seating.Seats, case: Case, bad: bool) -> None:
     typical, upset = True, key["busy"] and is_upset(case)
     for j in range(len(states)):
         reading, in_incident, evidence = case.readings[j], False, True
-        if key["busy"] and phase_of(case.incidents, case.marks[j]) >= Phase.SILENT.value:
+        if key["busy"] and is_restless(case, j):
             in_incident, evidence = True, is_forming(case.incidents[(case.marks[j] & OWNER) - 1], key)
             typical &= evidence
         reading["held"] |= bad
@@ -158,7 +159,7 @@ def _change_slot(seats: seating.Seats, case: Case) -> None:
         state, profile = seats.forecasters[at, j], seats.profiles[at, j]
         in_incident = phase_of(case.incidents, case.marks[j]) >= Phase.SILENT.value
         lasting = in_incident and case.incidents[(case.marks[j] & OWNER) - 1]["elapsed"] > _ALMOST_A_DAY
-        training.end_slot(state, profile, seat["slot"], following, seat["age"], in_incident, lasting)
+        training.end_slot(state, profile, seat["slot"], following, seat["age"], is_restless(case, j), lasting)
         training.begin_slot(state, profile, following)
     if seat["count"]:
         jobs.note_peak(seats.calendars[at], seat["slot"], seat["slot_peak"])

@@ -13,11 +13,12 @@ from streamd.compiled import Array, Flags, Floats, Ints, uncounted
 from streamd.learn.anomaly import learn
 from streamd.learn.anomaly.densities.density import Habits, Kernels
 from streamd.learn.anomaly.densities.distance import LARGEST
-from streamd.learn.anomaly.incident import LASTING_EVENTS, PLACES, Case, News, Policy, follow
+from streamd.learn.anomaly.incident import LASTING_EVENTS, PLACES, Case, Policy, follow
 from streamd.learn.anomaly.inline import clip, cold, hot
 from streamd.learn.anomaly.judge import judge
 from streamd.learn.anomaly.labels import learn_label
 from streamd.learn.anomaly.limits import Limits, accrue, spend
+from streamd.learn.anomaly.phases import News
 from streamd.learn.anomaly.readings import HOUR
 from streamd.learn.anomaly.rules import WATCHED, Rules
 from streamd.learn.anomaly.seats import Seats, look_ahead

@@ -158,7 +158,7 @@ def end_slot(state: Any, profile: Array, slot: int, following: int, age: int, in
         ranges.end_slot(
             state, sums[1] / events, sums[0] / events, max(following - slot, 1) * rhythm.SLOT, age > ranges.SEASONED
         )
-    if slot // _HALF_DAY != following // _HALF_DAY and not in_incident:
+    if slot // _HALF_DAY != following // _HALF_DAY and not (in_incident and age > ranges.SEASONED):
         ranges.age(state, ranges.HOURLY)
     _clear_slot(state)
 

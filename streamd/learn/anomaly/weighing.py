@@ -11,9 +11,10 @@ from streamd.compiled import Array, Floats
 from streamd.learn.anomaly import rhythm
 from streamd.learn.anomaly.densities.density import Habits
 from streamd.learn.anomaly.forecast import GLIMPSE, LARGEST, QUICK, READY, RESIDUAL, SLOW, forecast
-from streamd.learn.anomaly.incident import OWNER, Case, Phase, heeds_correlations, is_settling, is_upset, phase_of
+from streamd.learn.anomaly.incident import OWNER, Case, heeds_correlations, is_settling, is_upset, phase_of
 from streamd.learn.anomaly.inline import clip, cold, hot, larger
 from streamd.learn.anomaly.limits import NOMINAL
+from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import Fault
 from streamd.learn.anomaly.rules import Rules, is_blip, is_unwanted
 from streamd.learn.anomaly.seats import YOUNG, Seats, slot_at
@@ -65,7 +66,7 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
         reading["unexcused"] = reading["excused"] = reading["strength"]
         if reading["strength"] > CALM / jobs.EXCUSED or state["missed"]:
             _consult_calendar(state, reading, jobs.usual_strength(profiles[j], slot, seat["age"]))
-        reading["strength"] = reading["excused"] / _tempering(state)
+        reading["strength"] = reading["excused"] / _tempering(state, reading)
 
     moment["breadth"], broad = breadth.measure(seat, sudden, far, counted)
     moment["slot"], moment["joint"] = slot, larger(broad, broken)
@@ -104,9 +105,9 @@ def _weigh_signs(state: Any, reading: Any, age: int, features: int) -> None:
 
 
 @hot
-def _tempering(state: Any) -> float:
-    """A feature's record counts against a brief fault, and not against one that lasts."""
-    return float(1 + state["wariness"]) if state["run"] < _LASTS else 1.0
+def _tempering(state: Any, reading: Any) -> float:
+    """A feature's record counts against anything but a jump that lasts."""
+    return 1.0 if state["run"] >= _LASTS and reading["sudden"] else float(1 + state["wariness"])
 
 
 @cold
@@ -188,7 +189,7 @@ def _is_held(state: Any, reading: Any, in_incident: bool) -> bool:
     strength, fault = reading["strength"], reading["fault"]
     if state["count"] < READY:
         return bool(strength > (_GAUSSIAN_CALM if in_incident else 1) and fault == Fault.SPIKE.value)
-    jumped = reading["sudden"] and reading["unexcused"] > _tempering(state)
+    jumped = reading["sudden"] and reading["unexcused"] > _tempering(state, reading)
     return bool(
         (fault == Fault.FROZEN.value and strength > 1)
         or (jumped and errors.has_jumped_away(state, reading))

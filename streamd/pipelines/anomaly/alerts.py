@@ -12,8 +12,9 @@ from streamd.engine.features.stage import Stage
 from streamd.engine.incidents.lifecycle import USUAL_READING, Alert, Cause, Level
 from streamd.engine.step import Step
 from streamd.learn.anomaly.detector import Detector, Notice
-from streamd.learn.anomaly.incident import LEADS, OWNER, News, Phase
+from streamd.learn.anomaly.incident import LEADS, OWNER
 from streamd.learn.anomaly.loop import Verdicts
+from streamd.learn.anomaly.phases import News, Phase
 from streamd.learn.anomaly.readings import Fault
 from streamd.pipelines.anomaly.explain import Evidence, Explanation, explain
 from streamd.pipelines.anomaly.groups import Groups

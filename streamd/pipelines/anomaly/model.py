@@ -19,8 +19,8 @@ from streamd.errors import InvalidRequestError, NotFoundError
 from streamd.events.texts import present
 from streamd.learn.anomaly import Mixture
 from streamd.learn.anomaly.densities.density import Axes
-from streamd.learn.anomaly.incident import Phase
 from streamd.learn.anomaly.loop import Stream, Verdicts
+from streamd.learn.anomaly.phases import Phase
 from streamd.pipelines.anomaly.alerts import TYPE, Alerts
 from streamd.pipelines.anomaly.assembly import assemble
 from streamd.pipelines.anomaly.feedback import Feedback

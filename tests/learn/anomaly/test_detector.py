@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from streamd.learn.anomaly import Detector, Gaussian, Mixture, Series
-from streamd.learn.anomaly.incident import News
 from streamd.learn.anomaly.loop import Stream
+from streamd.learn.anomaly.phases import News
 
 OPENED, RECOVERED, ADAPTED = News.OPENED, News.RECOVERED, News.ADAPTED
 START, DAY = 1_790_000_000_000, 86_400_000

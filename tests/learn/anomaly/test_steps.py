@@ -5,9 +5,9 @@ import pytest
 
 from streamd.learn.anomaly import Detector, Gaussian, rhythm
 from streamd.learn.anomaly.forecast import RATES
-from streamd.learn.anomaly.incident import TRANSITIONS, News, Phase
 from streamd.learn.anomaly.loop import Stream
 from streamd.learn.anomaly.peaks import UPPER_QUARTILE, next_usual
+from streamd.learn.anomaly.phases import TRANSITIONS, News, Phase
 from streamd.learn.anomaly.readings import DAY, MINUTE
 from streamd.learn.anomaly.seats import EARNED
 from streamd.learn.anomaly.signs import jobs

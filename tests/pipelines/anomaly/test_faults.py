@@ -114,6 +114,14 @@ def test_a_sensor_drifts_a_little_from_those_that_it_follows(random):
     assert 1600 <= end["at"] < 1650
 
 
+def test_cpu_creeps_away_from_its_requests_read_every_ten_seconds(random):
+    t, start = np.arange(0, 30 * HOUR, 10), 28 * HOUR
+    requests = 100 + 20 * wander(random, t, 0.995)
+    cpu = requests / 2 + random.normal(0, 0.5, len(t)) + 10 * np.clip((t - start) / (30 * MINUTE), 0, 1)
+    alert = opened(watch(t, requests=requests, cpu=cpu), start)[0]
+    assert (alert["details"]["fault"], alert["at"] < start + 30 * MINUTE) == ("correlation", True)
+
+
 def test_a_plain_fault_among_correlated_features_is_not_blamed_on_the_others(random):
     t = np.arange(3000)
     a, b, c = random.normal(size=len(t)) + random.normal(0, 0.15, (3, len(t)))

@@ -8,9 +8,10 @@ import math
 
 from streamd.compiled import Floats
 from streamd.learn.anomaly.densities.density import Kernels
-from streamd.learn.anomaly.incident import OWNER, Case, Phase, is_settling, phase_of
+from streamd.learn.anomaly.incident import OWNER, Case, is_settling, phase_of
 from streamd.learn.anomaly.inline import cold, hot
 from streamd.learn.anomaly.limits import Limits, is_fixed
+from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import Fault
 from streamd.learn.anomaly.rules import Rules, is_blip, is_unwanted
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from streamd.compiled import Array, Floats
 from streamd.learn.anomaly.densities.density import Axes, Kernels
-from streamd.learn.anomaly.incident import OWNER, Case, Phase, phase_of
+from streamd.learn.anomaly.incident import OWNER, Case, phase_of
 from streamd.learn.anomaly.inline import clip, cold, hot
 from streamd.learn.anomaly.limits import NOMINAL
+from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import Fault
 from streamd.learn.anomaly.rules import Rules, is_unwanted
 from streamd.state import Rows
