@@ -155,9 +155,8 @@ def end_slot(state: Any, profile: Array, slot: int, following: int, age: int, in
         jobs.note_peak(profile, slot, state["slot_peak"])
         state["missed"] = jobs.is_missed(state, cell, max(state["sizes"][RESIDUAL], rests.usual_step(state)))
     if events:
-        ranges.end_slot(
-            state, sums[1] / events, sums[0] / events, max(following - slot, 1) * rhythm.SLOT, age > ranges.SEASONED
-        )
+        calm, passed = sums[1] / events, max(following - slot, 1) * rhythm.SLOT
+        ranges.end_slot(state, calm, calm if in_incident else sums[0] / events, passed, age > ranges.SEASONED)
     if slot // _HALF_DAY != following // _HALF_DAY and not (in_incident and age > ranges.SEASONED):
         ranges.age(state, ranges.HOURLY)
     _clear_slot(state)

@@ -180,6 +180,12 @@ def test_a_leak_stays_open_while_it_climbs_and_gives_its_rate(random, days):
     assert latest["details"]["rate_per_hour"] == pytest.approx(49 / days / 24, rel=0.5)
 
 
+def test_a_slow_leak_is_found_after_a_far_larger_fault(random):
+    t = np.arange(0, 10 * DAY, 5 * MINUTE)
+    memory = 50 + 2 * daily(t) + 0.5 * wander(random, t, 0.9) + 7 * np.maximum(t / DAY - 7, 0)
+    assert opened(watch(t, memory=memory + 500 * during(t, 4 * DAY, HOUR)), 7 * DAY)
+
+
 def test_a_disk_that_fills_between_its_nightly_cleanings_is_one_incident(random):
     t = np.arange(0, 12 * DAY, 5 * MINUTE)
     disk = 40 + t % DAY / DAY + 14 * np.maximum(t / DAY - 8.1, 0) + random.normal(0, 0.01, len(t))

@@ -36,7 +36,7 @@ FIELDS: dict[str, Any] = {
     "medium": np.float64,  # the forecaster's, with what is held: a job widens the range from its first run
     "ranges": Field(np.float64, shape=(3, 3, 2)),  # by kind, stage and side
     "hourly": np.float64,
-    "raw_hourly": np.float64,  # the same, with what is held
+    "raw_hourly": np.float64,  # the same, with what is held but no fault, such as a job
     "slope": np.float64,  # per millisecond
 }
 
