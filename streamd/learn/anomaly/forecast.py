@@ -29,6 +29,7 @@ SIGMA = math.sqrt(math.pi / 2)
 _ERROR_RATES = (1.0, 0.5, 0.15)
 _REACH = 1.5  # in thresholds: the most that one value can pull an averaged error by
 _EDGE = 4.0  # in mean residuals: a larger rise from one slot to the next is an edge, which the rhythm cannot time
+_CLIFF = 8.0  # and at one this large, the residual says nothing of the rest of the day
 
 FIELDS: dict[str, Any] = {
     "count": np.int64,  # events learned since it last began
@@ -64,6 +65,7 @@ def forecast(state: Any, outlook: Outlook, phase: float, value: float, reading: 
         # One wild value is the residual's business. Clipped, it cannot pass for a run of them.
         reading["errors"][k] = last + _ERROR_RATES[k] * clip(distance - last, _REACH * state["limits"][k] + abs(last))
 
+    reading["cliff"] = edge > _CLIFF * state["sizes"][RESIDUAL]
     reading["value"], reading["season"], reading["known"] = value, season, known
     reading["level"], reading["baseline"] = value - season, averages[SLOW] - seasons[SLOW]
     reading["expected"], reading["deviation"] = predicted, state["deviation"]

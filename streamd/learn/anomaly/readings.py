@@ -66,6 +66,7 @@ READING = np.dtype(
         ("ignored", np.bool_),
         # The rest is the forecaster's.
         ("sudden", np.bool_),
+        ("cliff", np.bool_),  # the rhythm is at one
         ("season", np.float64),
         ("known", np.float64),  # the rhythm as the profile has it, or NaN
         ("errors", np.float64, 3),  # the residual, and the quick and slow averages of the error

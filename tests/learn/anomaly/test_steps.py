@@ -101,7 +101,7 @@ def test_a_jobs_usual_strength_follows_from_the_sorted_past(seed):
         jobs.note_peak(calendar, day * rhythm.SLOTS + 9, strength)
     four, seven, weeks = (np.sort(strengths[days])[::-1] for days in (np.s_[-4:], np.s_[-7:], np.s_[-21::7]))
     weekly = min(weeks[0], weeks[2] * (2 if weeks[2] > 1 else 1))
-    usual = max(min(four[1], 2 * four[2]), min(seven[1], 2 * seven[3]), weekly)
+    usual = max(min(four[1], 2 * four[2]), min(seven[1], 2 * seven[3], 2 * strengths[-2:].max()), weekly)
     assert jobs.usual_strength(calendar, 30 * rhythm.SLOTS + 10, 30 * DAY) == pytest.approx(usual, rel=0.04)
 
 

@@ -79,7 +79,7 @@ def test_a_regular_job_is_quiet_unless_it_moves_or_fails_to_run(random, period, 
 def test_a_nightly_job_that_varies_in_size_is_quiet_on_most_nights(random):
     t = np.arange(0, 30 * DAY, 5 * MINUTE)
     job = during(t % DAY, 2 * HOUR, 15 * MINUTE) * random.lognormal(np.log(40), 0.2, 30)[t // DAY]
-    assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 3
+    assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 4
 
 
 def test_a_brief_job_on_a_wide_key_pages_at_another_hour(random):
@@ -133,6 +133,13 @@ def test_a_ratio_is_never_expected_below_zero(random):
     t = np.arange(0, 10 * HOUR, MINUTE)
     alert = opened(watch(t, ratio=random.exponential(0.01, len(t)) + (t == 9 * HOUR)))[-1]
     assert alert["details"]["features"][0]["expected"][0] == 0
+
+
+@pytest.mark.parametrize(("every", "night", "day"), [(MINUTE, 0, 11), (MINUTE, 5, 8), (5 * MINUTE, 5, 8)])
+def test_orders_stop_at_noon_in_the_second_week_of_office_hours(random, every, night, day):
+    t, start = np.arange(0, (day + 1) * DAY, every), day * DAY + 12 * HOUR
+    orders = random.poisson(night + 100 * during(t % DAY, 8 * HOUR, 10 * HOUR)) * ~during(t, start, 2 * HOUR)
+    assert start <= opened(watch(t, orders=orders), day * DAY)[0]["at"] <= start + 20 * MINUTE
 
 
 def test_office_hours_are_learned_with_their_weekends(random):

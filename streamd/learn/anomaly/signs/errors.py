@@ -97,7 +97,7 @@ def learn_held(state: Any, reading: Any) -> None:
 
 @hot
 def note_peaks(state: Any, reading: Any) -> None:
-    for k in range(3):
+    for k in range(QUICK if reading["cliff"] else RESIDUAL, SLOW + 1):
         state["peaks"][k] = larger(state["peaks"][k], abs(reading["errors"][k]) / state["scales"][k])
 
 

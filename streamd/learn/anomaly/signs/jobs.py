@@ -20,7 +20,7 @@ EXCUSED = 2.0
 MISSED = 2.0
 """The strength of a job that did not run."""
 
-_RECENT, _WEEK = 4, 7  # days
+_LAPSED, _RECENT, _WEEK = 2, 4, 7  # days
 _VARIES = 2.0  # one run of a job may be this many times as strong as another
 _PER_LOG = 32.0  # strengths are coded as logarithms, 3% apart
 _REGULAR, _ALIKE = 2, 0.3  # a job is regular once it has come so often, this near to the size that was due
@@ -41,15 +41,17 @@ FIELDS: dict[str, Any] = {
 
 @cold
 def usual_strength(calendar: Array, slot: int, age: int) -> float:
-    """What is reached at this time: on three of the last four days, on four of the last seven, or each week.
+    """What is reached at this time: on three of the last four days, on four of the last seven and lately, or each week.
 
     A key that is `age` milliseconds old may have seen only two days.
     """
-    first = second = third = fourth = daily = 0.0
+    first = second = third = fourth = daily = lately = 0.0
     for days in range(1, _WEEK + 1):
         peak = _peak_near(calendar, slot - days * SLOTS)
         third, fourth = max(third, min(second, peak)), max(fourth, min(third, peak))
         first, second = max(first, peak), max(second, min(first, peak))
+        if days == _LAPSED:
+            lately = first
         if days == _RECENT:
             daily = min(second, _VARIES * (second if age < _RECENT * DAY else third))
     weakest, strongest = math.inf, 0.0
@@ -57,7 +59,7 @@ def usual_strength(calendar: Array, slot: int, age: int) -> float:
         peak = _peak_near(calendar, slot - days * SLOTS)
         weakest, strongest = min(weakest, peak), max(strongest, peak)
     weekly = min(strongest, _VARIES * weakest if weakest > 1 else weakest)
-    return max(daily, min(second, _VARIES * fourth), weekly)
+    return max(daily, min(second, _VARIES * min(fourth, lately)), weekly)
 
 
 @cold
