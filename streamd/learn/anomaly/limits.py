@@ -105,12 +105,13 @@ def accrue(limits: Limits, clock: int) -> None:
 
 
 @cold
-def spend(limits: Limits) -> None:
+def spend(limits: Limits, strength: float) -> None:
     """Count an incident against the rate."""
     shared = limits.shared[0]
     if (limits.rate or limits.budget) and (shared["accrued"] > _TOGETHER or limits.rate):
-        if limits.rate:
-            shared["log_factor"] += _OVERSPENT / (1 + shared["moves"]) ** 2
+        if limits.rate:  # the starker one key's incident, the less it says of the others' thresholds
+            discount = larger(min(strength**2, shared["warm"]), 1.0)
+            shared["log_factor"] += _OVERSPENT / (1 + shared["moves"]) ** 2 / discount
         shared["accrued"] = 0.0
         _move(shared, 1.0)
 

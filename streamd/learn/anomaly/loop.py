@@ -14,7 +14,7 @@ from streamd.learn.anomaly import learn
 from streamd.learn.anomaly.densities.density import Habits, Kernels
 from streamd.learn.anomaly.densities.distance import LARGEST
 from streamd.learn.anomaly.incident import LASTING_EVENTS, PLACES, Case, Policy, follow
-from streamd.learn.anomaly.inline import clip, cold, hot
+from streamd.learn.anomaly.inline import clip, cold, hot, larger
 from streamd.learn.anomaly.judge import judge
 from streamd.learn.anomaly.labels import learn_label
 from streamd.learn.anomaly.limits import Limits, accrue, spend
@@ -153,6 +153,14 @@ def _report(density: Kernels, verdicts: Verdicts, i: int, case: Case) -> None:
                 expected[j], deviations[j] = density.usual_value(moment["row"], j, moment["time"])
 
 
+@hot
+def _strongest(case: Case) -> float:
+    strongest = 0.0
+    for reading in case.readings:
+        strongest = larger(strongest, reading["wanted"])
+    return strongest
+
+
 @cold
 def _follow(
     density: Kernels,
@@ -171,7 +179,7 @@ def _follow(
         news = case.news[place]
         told |= news["news"] != News.NONE.value
         if news["news"] == News.OPENED.value:
-            spend(limits)
+            spend(limits, _strongest(case))
         if news["relearn"]:
             learn.relearn(density, seats, peers, case, place)
     return told

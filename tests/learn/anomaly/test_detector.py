@@ -54,6 +54,13 @@ def test_a_given_rate_is_not_kept_by_silence(model):
     assert len(opened(model, noise(60_000), rate=1e-3)) > 30
 
 
+@pytest.mark.parametrize("model", [AUTO, Gaussian])
+def test_under_a_strict_rate_one_keys_fault_silences_no_other_key(model):
+    x, faults = noise(4000, 1), [2000, 2501, 3002, 3503]
+    x[faults] = 100
+    assert opened(model, x, keys=4, rate=1e-6) == faults
+
+
 def test_plain_noise_sets_no_records():
     assert not opened(AUTO, noise(200_000, 1), keys=100, every=3000)
 
