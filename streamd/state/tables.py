@@ -26,6 +26,11 @@ def as_field(field: Field | DTypeLike) -> Field:
     return field if isinstance(field, Field) else Field(field)
 
 
+def record_type(fields: Mapping[str, Field | DTypeLike]) -> np.dtype[Any]:
+    whole = {name: as_field(field) for name, field in fields.items()}
+    return np.dtype([(name, field.dtype, field.shape) for name, field in whole.items()], align=True)
+
+
 class Table:
     """A record array, or with one `Field` in place of named ones, a plain array."""
 
@@ -36,8 +41,7 @@ class Table:
             self.array: NDArray[Any] = np.zeros(shape, fields.dtype)
             self._fields = {"": (fields, self.array)}
         else:
-            layout = [(name, field.dtype, field.shape) for name, field in fields.items()]
-            self.array = np.zeros(shape, np.dtype(layout, align=True))
+            self.array = np.zeros(shape, record_type(fields))
             self._fields = {name: (field, self.array[name]) for name, field in fields.items()}
         self._initialise(None, slice(None))
         for axis in dict.fromkeys(axes):

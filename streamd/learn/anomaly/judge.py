@@ -52,11 +52,12 @@ def judge(
 
 @hot
 def _ask_correlations(density: Kernels, case: Case, x: Floats, score: float) -> None:
+    row = case.moment["row"]
     for j in range(len(x)):
         reading = case.readings[j]
         reading["unexplained"], reading["implied_deviation"] = 0.0, math.inf
         if not math.isnan(x[j] + score):
-            reading["unexplained"], reading["implied_deviation"] = density.unexplained(case.moment["row"], j)
+            reading["unexplained"], reading["implied_deviation"] = density.unexplained(row, j)
 
 
 @hot

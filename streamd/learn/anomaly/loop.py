@@ -14,14 +14,14 @@ from streamd.learn.anomaly import learn
 from streamd.learn.anomaly.densities.density import Habits, Kernels
 from streamd.learn.anomaly.densities.distance import LARGEST
 from streamd.learn.anomaly.incident import LASTING_EVENTS, PLACES, Case, Policy, follow
-from streamd.learn.anomaly.inline import clip, cold, hot, larger
+from streamd.learn.anomaly.inline import clip, cold, hot, larger, smaller
 from streamd.learn.anomaly.judge import judge
 from streamd.learn.anomaly.labels import learn_label
 from streamd.learn.anomaly.limits import Limits, accrue, spend
 from streamd.learn.anomaly.phases import News
 from streamd.learn.anomaly.readings import HOUR
 from streamd.learn.anomaly.rules import WATCHED, Rules
-from streamd.learn.anomaly.seats import Seats, look_ahead
+from streamd.learn.anomaly.seats import Seats
 from streamd.learn.anomaly.signs.peers import Peers
 
 DONE, NEWS, REFIT = range(3)
@@ -44,7 +44,7 @@ KEY: dict[str, Any] = {
     "warm": np.bool_,
     "busy": np.bool_,  # it has an incident, or is settling after one
 }
-_LONGEST_GAP = 6 * HOUR  # no more than this is taken to pass between two events, whatever a clock did
+_LONGEST_GAP = 6.0 * HOUR  # no more than this is taken to pass between two events, whatever a clock did
 
 
 class Stream(NamedTuple):
@@ -110,8 +110,7 @@ def run(
         row = stream.rows[i]
         if row < 0:
             continue
-        if i + 1 < len(stream.x):
-            look_ahead(seats, watched.keys[stream.rows[i + 1]])
+        moment["next_seat"] = watched.keys[stream.rows[i + 1]]["seat"] - 1 if i + 1 < len(stream.x) else -1
         key = watched.keys[row]
         case = Case(key, watched.incidents[row], watched.marks[row], watched.readings, watched.news, moment)
         if i > start or not judged:
@@ -125,7 +124,8 @@ def run(
             _report(density, verdicts, i, case)
             if not followed:
                 continue
-            moment["passed"] = min(max(moment["time"] - key["time"], 0), _LONGEST_GAP) if key["time"] else 0
+            passed = moment["time"] - key["time"] if key["time"] else 0
+            moment["passed"] = smaller(larger(float(passed), 0.0), _LONGEST_GAP)
             key["time"] = moment["time"]
             if moment["stirred"] and _follow(density, seats, peers, habits, limits, policy, case):
                 return i, NEWS
@@ -149,8 +149,9 @@ def _report(density: Kernels, verdicts: Verdicts, i: int, case: Case) -> None:
             for j in range(len(expected)):
                 expected[j], deviations[j] = case.readings[j]["expected"], case.readings[j]["deviation"]
         else:
+            row, time = moment["row"], moment["time"]
             for j in range(len(expected)):
-                expected[j], deviations[j] = density.usual_value(moment["row"], j, moment["time"])
+                expected[j], deviations[j] = density.usual_value(row, j, time)
 
 
 @hot

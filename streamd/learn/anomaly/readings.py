@@ -33,6 +33,7 @@ MOMENT = np.dtype(
     [
         ("row", np.int64),
         ("seat", np.int64),  # or -1
+        ("next_seat", np.int64),  # the next event's, probably
         ("time", np.int64),
         ("local_time", np.int64),
         ("slot", np.int64),

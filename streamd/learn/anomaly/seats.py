@@ -16,6 +16,7 @@ from streamd.learn.anomaly.inline import cold, hot
 from streamd.learn.anomaly.readings import DAY, HOUR
 from streamd.learn.anomaly.signs import breadth, correlation, errors, jobs, ranges, rests
 from streamd.state import Field, Rows
+from streamd.state.tables import record_type
 
 EARNED = 32
 """Events after which a key is given a seat."""
@@ -39,6 +40,7 @@ _IDLE = DAY  # after which a seat may go to another key
 _LOOKS = 64  # seats looked at in one try
 _CLOCK_CHANGE = 2 * HOUR // rhythm.SLOT
 _CACHE_LINE = 64  # bytes
+_EACH_EVENT_BYTES, _FORECASTER_BYTES = (record_type(fields).itemsize for fields in (_EACH_EVENT, _FORECASTER))
 
 
 class Seats(NamedTuple):
@@ -83,14 +85,15 @@ def seat_of(seats: Seats, key: Any, row: int) -> int:
 
 
 @hot
-def look_ahead(seats: Seats | None, key: Any) -> None:
-    """Forecasters far outgrow the processor's cache, so ask for the next event's while this one is worked on."""
-    if seats is None:
-        return
-    if 0 < key["seat"] <= len(seats.seats):
-        forecasters = seats.blank[1][key["seat"] - 1]
-        for place in range(0, len(forecasters), _CACHE_LINE):
-            prefetch(forecasters, place)
+def look_ahead(seats: Seats, seat: int, j: int) -> None:
+    """Forecasters far outgrow the processor's cache, so ask for the next event's while this one's are worked on.
+
+    One at a time, for the processor stalls if it is asked for much more.
+    """
+    if 0 <= seat < len(seats.seats):
+        forecasters = seats.blank[1][seat]
+        for place in range(0, _EACH_EVENT_BYTES + _CACHE_LINE, _CACHE_LINE):
+            prefetch(forecasters, j * _FORECASTER_BYTES + place)
 
 
 @hot

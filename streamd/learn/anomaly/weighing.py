@@ -17,7 +17,7 @@ from streamd.learn.anomaly.limits import NOMINAL
 from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import Fault
 from streamd.learn.anomaly.rules import Rules, is_blip, is_unwanted
-from streamd.learn.anomaly.seats import YOUNG, Seats, slot_at
+from streamd.learn.anomaly.seats import YOUNG, Seats, look_ahead, slot_at
 from streamd.learn.anomaly.signs import breadth, correlation, errors, jobs, ranges, rests
 from streamd.learn.anomaly.signs.improbable import PLAINLY_ODD
 
@@ -44,6 +44,7 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
     doubts, upset = moment["stirred"] and seat["count"] <= YOUNG, case.key["busy"] and is_upset(case)
     sudden, far, broken, counted = 0.0, 0.0, 0.0, 0
     for j in range(len(states)):
+        look_ahead(seats, moment["next_seat"], j)
         state, reading = states[j], case.readings[j]
         reading["ignored"], reading["held"], reading["share"], reading["broken"] = False, False, 0.0, 0.0
         if math.isnan(x[j]):

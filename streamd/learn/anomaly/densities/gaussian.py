@@ -231,7 +231,7 @@ def _vet(
 class _Full(NamedTuple):
     marginals: _Diagonal
     products: Floats
-    """Covariances, below the diagonal."""
+    """Covariances, below the diagonal. On it, the diagonal of Σ⁻¹ as the whitener has it."""
     whiteners: Floats
     fits: Array
     work: Floats
@@ -258,12 +258,11 @@ class _Full(NamedTuple):
         return self.marginals.usual_value(row, feature, time)
 
     def unexplained(self, row: int, feature: int) -> tuple[float, float]:
-        along = precision = 0.0
-        for k in range(feature, len(self.work[0])):  # `score_event` left the whitened event there
-            along += self.whiteners[row, feature, k] * self.work[0, k]
-            precision += self.whiteners[row, feature, k] ** 2
+        along, precision = 0.0, self.products[row, feature, feature]
         if not precision * self.marginals.variances[row, feature] > NARROWED:
             return 0.0, math.inf
+        for k in range(feature, len(self.work[0])):  # `score_event` left the whitened event there
+            along += self.whiteners[row, feature, k] * self.work[0, k]
         deviation = 1 / math.sqrt(precision)
         return along * deviation, deviation
 
@@ -325,8 +324,10 @@ def _factorise(model: _Full, row: int) -> None:
                 total += term if other == j else 0.0
                 total_squares += term * term * (1 if other == j else 2)
     for j in range(size):
+        model.products[row, j, j] = 0.0
         for k in range(j, size):
             whitener[j, k] *= inverse_deviation[j]
+            model.products[row, j, j] += whitener[j, k] ** 2
         if inverse_deviation[j]:
             log_peak += math.log(whitener[j, j]) - 0.5 * LOG_2PI
     scale = total / total_squares if used else 1.0

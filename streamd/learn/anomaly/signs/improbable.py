@@ -9,7 +9,7 @@ import math
 from streamd.compiled import Floats
 from streamd.learn.anomaly.densities.density import Kernels
 from streamd.learn.anomaly.incident import OWNER, Case, is_settling, phase_of
-from streamd.learn.anomaly.inline import cold, hot
+from streamd.learn.anomaly.inline import cold, hot, larger
 from streamd.learn.anomaly.limits import Limits, is_fixed
 from streamd.learn.anomaly.phases import Phase
 from streamd.learn.anomaly.readings import Fault
@@ -43,7 +43,7 @@ def weigh(
 def _strength(limits: Limits, limit: float, score: float, log_p: float) -> float:
     if is_fixed(limits):
         return 1 + (limits.log_epsilon - log_p) / _NATS if log_p < limits.log_epsilon else 0.0
-    return score / limit if score > 0 else 0.0
+    return larger(0.0, score) / limit  # with no branch, which would be a guess at the toss of a coin
 
 
 @cold
