@@ -3,13 +3,13 @@
 A point keeps the extremes of its readings and of their bands, so no spike is lost however coarse it grows.
 """
 
-import math
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamd.compiled import Array, Floats, Ints, inlined, prefetch, uncounted
+from streamd.learn.anomaly.inline import clip
 from streamd.state import Field
 
 WIDTHS = (1, 20_000, 240_000, 1_200_000)
@@ -145,9 +145,10 @@ def _count(track: Any, ring: int) -> None:
 def _make_way(track: Any, times: Array, points: Array) -> int:
     """Gives a place in the first ring. What was there moves down, and may push on the oldest of the next in turn."""
     ring, joined = 0, -1
-    while joined < 0 and ring + 1 < RINGS and track["made"][ring] >= _SIZES[ring]:
-        joined = _find(track, times, ring + 1, times[_oldest(track, ring)])
-        ring += 1
+    for full in range(RINGS - 1):
+        if joined >= 0 or track["made"][full] < _SIZES[full]:
+            break
+        ring, joined = full + 1, _find(track, times, full + 1, times[_oldest(track, full)])
     for into in range(ring, 0, -1):
         anew = into < ring or joined < 0
         source, target = _oldest(track, into - 1), _oldest(track, into) if anew else joined
@@ -172,7 +173,7 @@ def _widen(line: Array, other: Array, anew: bool) -> None:
 @inlined
 def _single(value: float) -> float:
     """Within what single precision holds."""
-    return math.copysign(_LARGEST, value) if abs(value) > _LARGEST else value
+    return clip(value, _LARGEST)
 
 
 @inlined
