@@ -103,6 +103,15 @@ def test_both_ways_agree(make):
     assert in_columns > 150
 
 
+def test_empty_text_is_kept_as_it_is_and_is_missing_to_all_else():
+    fields = [{"name": name, "type": "string"} for name in ("note", "x")]
+    registered = Registered("AVRO", json.dumps({"type": "record", "name": "R", "fields": fields}), {})
+    decoder = decoder_for(registered, numbers=("note", "x"), key=("note || x",), keep=("note",), time="note || x")
+    events = decoder.decode(records([FRAME + b"\0\x027"])).events
+    assert (events.kept, events.key.to_pylist(), events.time.tolist()) == ({"note": [""]}, ["7"], [7000])
+    assert str(events.numbers.tolist()) == "[[nan, 7.0]]"
+
+
 def test_a_schema_that_only_the_slower_parser_takes_is_read():
     odd = {"type": "record", "name": "R", "fields": [{"name": "cpu %", "type": "int"}]}
     decoder = decoder_for(Registered("AVRO", json.dumps(odd), {}), numbers=("cpu %",))

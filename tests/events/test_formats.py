@@ -209,6 +209,13 @@ def test_an_influx_string_may_hold_a_newline():
     assert batch.events.kept["fields.text"] == ['one\ntwo x=9 " three', "\n", None]
 
 
+@pytest.mark.parametrize("text", [b'" up"', b'",a"', b'"fine"'])
+def test_an_influx_string_that_is_cut_short_takes_no_other_line_with_it(text):
+    value = b'log s="cut\n' + b"disk\\ io,host=a x=1\n" * 100 + b"log s=%s,x=3" % text
+    batch = decode([value], format="influx", numbers=("fields.x",), key=("name",))
+    assert (batch.events.key.to_pylist(), len(batch.rejects)) == (["disk io"] * 100 + ["log"], 1)
+
+
 def test_a_debezium_date_of_infinity_costs_nothing_unless_it_is_used():
     change = debezium(after={"id": 9, "amount": "EJo=", "day": 2**31 - 1})
     assert numbers(decode([change], format="debezium", numbers=("amount",))) == [[42.5]]

@@ -17,8 +17,8 @@ from streamd.events.fields.where import Test
 from streamd.events.rows.plain import Rows
 from streamd.events.schema import RECORD_KEY
 from streamd.events.texts import Texts, present
-from streamd.events.values.columns import Column, Faults, as_list, each_distinct
-from streamd.events.values.ids import composed, read_texts, too_long, typed
+from streamd.events.values.columns import Column, Faults, as_list, each_distinct, is_text
+from streamd.events.values.ids import composed, read_texts, too_long, typed, without_empty
 from streamd.events.values.keys import join_parts, name_members, name_scalars
 from streamd.events.values.numbers import NOT_A_NUMBER, number
 from streamd.events.values.times import AMBIGUOUS, read_times
@@ -202,7 +202,7 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def _count_missing(column: Column) -> int:
     if isinstance(column, list):
         return 0 if all(column) else column.count(None) + column.count("")
-    return int(column.null_count)
+    return int((without_empty(column) if is_text(column) else column).null_count)
 
 
 def _why_not_json(value: Any, depth: int) -> str | None:

@@ -60,7 +60,8 @@ def _read_lines(values: pa.LargeBinaryArray) -> tuple[_Lines, Flags]:
     data, ends = written.copy(), bounds(values) - bounds(values)[0]
     table = np.empty((lines.TIME + 1, len(values) + np.count_nonzero(data == ord("\n"))), np.int64)
     tags, fields = np.empty((2, lines.TEXT_STOP + 1, np.count_nonzero(data == ord("="))), np.int64)
-    count, tag_count, field_count = lines.split(data, ends, limits.EVENTS_PER_RECORD + 1, table, tags, fields)
+    written.flags.writeable, most = False, limits.EVENTS_PER_RECORD + 1  # one type, so one compilation
+    count, tag_count, field_count = lines.split(written, data, ends, most, table, tags, fields)
     table, tags, fields = table[:, :count], tags[:, :tag_count], fields[:, :field_count]
     sound = table[lines.SOUND] != 0
     sound[_convert_floats(data, fields)] = False

@@ -16,7 +16,6 @@ from streamd.events.rows.plain import Places, PlainRows, Rows
 from streamd.events.schema import RECORD_KEY, Schema
 from streamd.events.shaping import Shaper
 from streamd.events.values.columns import Column, as_list
-from streamd.events.values.ids import without_empty
 
 
 def batch_from_table(schema: Schema, table: pa.Table | pa.RecordBatch, offsets: Ints) -> Batch:
@@ -65,8 +64,6 @@ class TableRows(Rows):
                 values = as_list(column if self._rows is None else column.take(self._rows))
                 return PlainRows(values).column(tuple(rest[depth:]))
             column = _plain(_member(column, name))
-        if column.type == pa.string():
-            column = without_empty(column)
         return column if self._rows is None else column.take(self._rows)
 
 

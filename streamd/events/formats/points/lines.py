@@ -43,14 +43,14 @@ def _string_stop(data: Bytes, at: int, stop: int) -> int:
 
 
 @uncounted
-def _line_stop(data: Bytes, at: int, stop: int) -> int:
-    """The next newline that is not in a field's string. A string that does not end as one should is none."""
-    in_fields, comment = False, data[at] == _HASH
+def _line_stop(data: Bytes, at: int, stop: int, spans: bool) -> int:
+    """The next newline that is not in a field's string, if one `spans` lines. One that ends wrongly is no string."""
+    in_fields, plain = False, data[at] == _HASH or not spans
     while at < stop:
         byte = data[np.uint64(at)]
         if byte == _NEWLINE:
             break
-        if byte <= _QUOTE and not comment:
+        if byte <= _QUOTE and not plain:
             if byte == _SPACE and data[at - 1] != _BACKSLASH:
                 in_fields = True
             elif byte == _QUOTE and in_fields and data[at - 1] == _EQUALS and data[at - 2] != _BACKSLASH:
@@ -165,18 +165,23 @@ def _members(data: Bytes, at: int, stop: int, line: int, table: Ints, count: int
 
 
 @uncounted
-def split(data: Bytes, bounds: Ints, most: int, lines: Ints, tags: Ints, fields: Ints) -> tuple[int, int, int]:
-    """Fills the tables with up to `most` lines of each record, and gives their sizes. It undoes escapes in `data`."""
+def split(
+    written: Bytes, data: Bytes, bounds: Ints, most: int, lines: Ints, tags: Ints, fields: Ints
+) -> tuple[int, int, int]:
+    """Fills the tables with up to `most` lines of each record, and gives their sizes.
+
+    It undoes escapes in `data`, a copy of what was `written`.
+    """
     line: Any = np.int64(0)  # numba would compile each step again for a literal
-    tag_count = field_count = line
+    tag_count = field_count = doubted = line
     for record in range(len(bounds) - 1):
         after, last = bounds[record], line + most
         while after < bounds[record + 1] and line < last:
             if _is_blank(data[after]):
                 after += 1
                 continue
-            start = after
-            stop = after = _line_stop(data, start, bounds[record + 1])
+            start, counts = after, (tag_count, field_count)
+            stop = after = _line_stop(data, start, bounds[record + 1], start >= doubted)
             if data[start] == _HASH:
                 continue
             while _is_blank(data[stop - 1]):
@@ -189,6 +194,12 @@ def split(data: Bytes, bounds: Ints, most: int, lines: Ints, tags: Ints, fields:
                 at, field_count = _members(data, at, stop, line, fields, field_count, np.bool_(False))
             at = _spaces(data, at, stop)
             kind, time = _whole(data, at, stop, SIGNED) if _BAD < at < stop else (ABSENT, 0)
+            if start >= doubted and not (at == stop or kind == SIGNED):
+                # A string that was cut short may have run on over good lines, so read them again, one by one.
+                for place in range(start, stop):
+                    data[place] = written[place]
+                doubted, after, (tag_count, field_count) = stop, start, counts
+                continue
             lines[RECORD, line], lines[START, line], lines[STOP, line] = record, start, stop
             lines[SOUND, line], lines[NAME_STOP, line] = at == stop or kind == SIGNED, name_stop
             lines[TIME_KIND, line], lines[TIME, line] = kind, time
