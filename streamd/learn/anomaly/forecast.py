@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamd.learn.anomaly import regression
-from streamd.learn.anomaly.inline import clip, hot
+from streamd.learn.anomaly.inline import clip, hot, larger, smaller
 from streamd.learn.anomaly.rhythm import Outlook
 from streamd.state import Field
 
@@ -30,6 +30,7 @@ _ERROR_RATES = (1.0, 0.5, 0.15)
 _REACH = 1.5  # in thresholds: the most that one value can pull an averaged error by
 _EDGE = 4.0  # in mean residuals: a larger rise from one slot to the next is an edge, which the rhythm cannot time
 _CLIFF = 8.0  # and at one this large, the residual says nothing of the rest of the day
+_VARIES = 0.25  # of a corner's sharpness, so that a job of one slot may be half as large again
 
 FIELDS: dict[str, Any] = {
     "count": np.int64,  # events learned since it last began
@@ -57,12 +58,16 @@ def forecast(state: Any, outlook: Outlook, phase: float, value: float, reading: 
     reading["errors"][RESIDUAL] = value - predicted
 
     edge = abs(rise) if abs(rise) > _EDGE * state["sizes"][RESIDUAL] else 0.0
+    corner = abs(outlook[2] - outlook[1]) > _CLIFF * state["sizes"][RESIDUAL]
     for k in range(QUICK, SLOW + 1):
-        distance, last = value - (averages[k] + season - seasons[k]), state["errors"][k]
+        whole = distance = value - (averages[k] + season - seasons[k])
         if edge or not state["trusted"]:
             distance = _benefit_of_the_doubt(distance, value - averages[k], edge)
-        reading["distances"][k] = distance
+        if corner:
+            distance = _nearer(distance, _beyond_neighbours(whole + known - level, outlook))
+        reading["distances"][k], reading["passing"][k] = distance, whole - distance if edge or corner else 0.0
         # One wild value is the residual's business. Clipped, it cannot pass for a run of them.
+        last = state["errors"][k]
         reading["errors"][k] = last + _ERROR_RATES[k] * clip(distance - last, _REACH * state["limits"][k] + abs(last))
 
     reading["cliff"] = edge > _CLIFF * state["sizes"][RESIDUAL]
@@ -74,8 +79,21 @@ def forecast(state: Any, outlook: Outlook, phase: float, value: float, reading: 
 @hot
 def _benefit_of_the_doubt(distance: float, without_rhythm: float, edge: float) -> float:
     """A rhythm that is new, or at an edge, may excuse a value and not accuse it."""
-    nearer = without_rhythm if abs(without_rhythm) < abs(distance) else distance
+    nearer = _nearer(distance, without_rhythm)
     return nearer - clip(nearer, edge / 2)
+
+
+@hot
+def _beyond_neighbours(distance: float, outlook: Outlook) -> float:
+    """A job may start or end a slot early or late. `distance` is from the slot's own level."""
+    low, high = smaller(smaller(-outlook[1], outlook[2]), 0.0), larger(larger(-outlook[1], outlook[2]), 0.0)
+    varies = _VARIES * abs(outlook[2] - outlook[1])
+    return distance - smaller(larger(distance, low - varies), high + varies)
+
+
+@hot
+def _nearer(one: float, other: float) -> float:
+    return other if abs(other) < abs(one) else one
 
 
 @hot
@@ -86,7 +104,8 @@ def advance(state: Any, value: float, reading: Any) -> None:
     for k in range(3):
         rate = plain if plain > RATES[k] else RATES[k]
         state["averages"][k] += rate * (value - state["averages"][k])
-        state["seasons"][k] += rate * (season - state["seasons"][k])
+        passing = 0.0 if reading["held"] else reading["passing"][k]  # in both averages, it moves no baseline
+        state["seasons"][k] += rate * (season + passing - state["seasons"][k])
     state["season"], state["rhythmic"] = season, not math.isnan(reading["known"])
     if state["rhythmic"]:
         state["bias"] = season - reading["known"]

@@ -44,6 +44,7 @@ _CLEAR = 3.0  # deviations that are more than noise
 _AWAY_RATE = 0.3
 _BACK = 0.35  # of its jump: a feature this near to its old level has returned to it
 _REMEMBERED = 7 * DAY  # an old level is, for so long
+_EARLY, _DWARFS = 3 * DAY, 4.0  # but one that was left at this age, only if the shift was so many swings
 _FEW = 3  # events, without which nothing has lasted
 _UNHEARD = 16  # events that lack an incident's features count as one calm event
 _TIMES_KNOWN = 10  # a shift that has lasted so many times as long as its key was known is the new normal
@@ -155,7 +156,7 @@ def _admit(case: Case) -> None:
         strength = _WANTED_FIRST * reading["wanted"] if reading["wanted"] > 1 else reading["strength"]
         if not case.marks[j] & OWNER and strength > 1:
             former = int(case.marks[j] & FORMER) // _FORMER_UNIT - 1
-            if former >= 0 and _is_back(case.incidents[former], case.key, reading):
+            if former >= 0 and _is_back(case.incidents[former], case, reading):
                 _turn(case, former, Turn.RETURNS.value)
             elif strength > strongest:
                 lead, strongest = j, strength
@@ -187,9 +188,13 @@ def _is_near(incident: Any, reading: Any) -> bool:
 
 
 @cold
-def _is_back(incident: Any, key: Any, reading: Any) -> bool:
-    remembered = incident["phase"] == Phase.SHIFTED.value and _events(incident, key) * key["every"] < _REMEMBERED
-    return bool(remembered and _is_near(incident, reading))
+def _is_back(incident: Any, case: Case, reading: Any) -> bool:
+    """What passed for a shift in a key's first days may have been its rhythm, unless it dwarfs that."""
+    key, events = case.key, _events(incident, case.key)
+    remembered = incident["phase"] == Phase.SHIFTED.value and events * key["every"] < _REMEMBERED
+    early = case.moment["seat"] >= 0 and (key["count"] - events) * key["every"] < _EARLY
+    doubtful = early and abs(incident["away"]) < _DWARFS * reading["swing"]
+    return bool(remembered and not doubtful and _is_near(incident, reading))
 
 
 @cold
@@ -219,6 +224,8 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
             grave |= reading["wanted"] > 1 and (reading["fault"] != Fault.RECORD.value or incident["climbs"] >= _CLIMBS)
             if case.marks[j] & LEADS:
                 moved = _track(case, place, reading)
+                if case.moment["seat"] >= 0 and _is_undone(incident, reading):
+                    return Turn.RETURNS.value
     outlasted = incident["stalled"] == math.inf or _has_outlasted(incident, case.key, policy, events)
     if restless and outlasted:
         return Turn.OUTLASTS.value
@@ -229,6 +236,8 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
     calm = heard or not events % _UNHEARD
     incident["wait"] = 0 if restless or wanted > 1 else min(incident["wait"] + calm, LASTING_EVENTS)
     if _has_cooled(incident, case.key, policy, cool_down):
+        if not heard and abs(incident["away"]) > abs(incident["furthest"]) / 2:
+            return Turn.VANISHES.value
         if incident["fault"] == Fault.PEERS.value:
             return Turn.RETURNS.value
         if not moved:
@@ -236,6 +245,15 @@ def _next_turn(case: Case, place: int, policy: Policy, cool_down: int) -> int:
         if outlasted or not policy.withholds:  # else a forecast has only caught up with the fault
             return Turn.DRIFTS.value
     return Turn.ALARMS.value if wanted > 1 else Turn.STIRS.value
+
+
+@hot
+def _is_undone(incident: Any, reading: Any) -> bool:
+    """Whether a climb has ended in a sharp fall, as at a restart. Noticed late, it may fall past its origin."""
+    climbed = incident["climbs"] >= _CLIMBS or incident["fault"] == Fault.TREND.value
+    lately = incident["away"] / incident["furthest"]
+    now = (reading["level"] - incident["origin"]) / incident["furthest"]
+    return bool(climbed and reading["familiar"] and now + _BACK / 2 < lately < _BACK)
 
 
 @hot

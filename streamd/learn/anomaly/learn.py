@@ -185,7 +185,7 @@ def relearn(density: Kernels, seats: seating.Seats | None, peers: groups.Peers |
         reading, shift = case.readings[j], math.nan
         reading["held"] = False
         if seats is not None and seat >= 0:
-            training.relearn(seats.forecasters[seat, j], reading["level"] - reading["baseline"])
+            training.relearn(seats.forecasters[seat, j], reading)
             if seats.seats[seat]["count"] > seating.YOUNG:
                 shift = reading["level"] - reading["baseline"]
         incident["wait"] = min(density.relearn_feature(case.moment["row"], j, shift), _BYTE)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Flags, Floats, Ints, uncounted
+from streamd.compiled import Array, Flags, Floats, Ints, prefetch, uncounted
 from streamd.learn.anomaly import learn
 from streamd.learn.anomaly.densities.density import Habits, Kernels
 from streamd.learn.anomaly.densities.distance import LARGEST
@@ -44,6 +44,7 @@ KEY: dict[str, Any] = {
     "warm": np.bool_,
     "busy": np.bool_,  # it has an incident, or is settling after one
 }
+_AHEAD = 3  # events
 _LONGEST_GAP = 6.0 * HOUR  # no more than this is taken to pass between two events, whatever a clock did
 
 
@@ -111,6 +112,7 @@ def run(
         if row < 0:
             continue
         moment["next_seat"] = watched.keys[stream.rows[i + 1]]["seat"] - 1 if i + 1 < len(stream.x) else -1
+        prefetch(stream.x[min(i + _AHEAD, len(stream.x) - 1)], 0)
         key = watched.keys[row]
         case = Case(key, watched.incidents[row], watched.marks[row], watched.readings, watched.news, moment)
         if i > start or not judged:

@@ -29,6 +29,8 @@ class Turn(IntEnum):
     OUTLASTS = 5
     RETURNS = 6
     SETTLES = 7
+    VANISHES = 8
+    """Its features are no longer sent."""
 
 
 class News(IntEnum):
@@ -38,6 +40,7 @@ class News(IntEnum):
     CLIMBING = 3
     RECOVERED = 4
     ADAPTED = 5
+    VANISHED = 6
 
 
 _ENDINGS = {
@@ -45,6 +48,7 @@ _ENDINGS = {
     Turn.DRIFTS: (Phase.SHIFTED, News.ADAPTED),
     Turn.OUTLASTS: (Phase.SETTLING, News.ADAPTED),
     Turn.RETURNS: (Phase.RETURNING, News.RECOVERED),
+    Turn.VANISHES: (Phase.IDLE, News.VANISHED),
 }
 _OPENINGS = {Turn.ALARMS: (Phase.MINOR, News.OPENED), Turn.WORSENS: (Phase.MAJOR, News.OPENED)}
 TRANSITIONS = {

@@ -67,11 +67,14 @@ READING = np.dtype(
         ("ignored", np.bool_),
         # The rest is the forecaster's.
         ("sudden", np.bool_),
+        ("familiar", np.bool_),  # it has jumped to where it has been before, and not to zero
         ("cliff", np.bool_),  # the rhythm is at one
         ("season", np.float64),
         ("known", np.float64),  # the rhythm as the profile has it, or NaN
         ("errors", np.float64, 3),  # the residual, and the quick and slow averages of the error
         ("distances", np.float64, 3),  # before averaging
+        ("passing", np.float64, 3),  # what no baseline learns of the value, such as an edge that came early or late
+        ("swing", np.float64),  # the feature's usual distance from its mean, once it has a rhythm
         ("unexcused", np.float64),  # the strength, before the calendar and the feature's record temper it
         ("excused", np.float64),  # and after the calendar alone
         ("unexplained", np.float64),  # its distance from what the other features imply, in deviations

@@ -40,9 +40,10 @@ FIELDS: dict[str, Any] = {
 }
 
 _GAIN, _OFFSET_GAIN = 0.2, 0.05  # a level remembers five days, and the offset five hours
-_CLIP = 3.0  # in spreads: a departure past this is learned only once it has come three days running
-_PER_LOG, _MOST_CODE = 16.0, 127  # departures are coded as logarithms, 6% apart
+_CLIP = 3.0  # in spreads: a larger departure is learned once it has come three days running, or two in a young slot
+_PER_LOG, _MOST_CODE = 12.0, 127  # departures are coded as logarithms, 9% apart, up to 20,000 units
 _DEPARTURES = np.sinh(np.arange(-_MOST_CODE, _MOST_CODE + 1) / _PER_LOG)
+_UNIT = 4.0  # in mean residuals
 _MOST_UNITS = 100  # in a feature's first departure, so that a noiseless one is not coded as infinite
 
 
@@ -61,25 +62,38 @@ def _expected(profile: Array, slot: int) -> float:
 
 
 @cold
-def learn_slot(state: Any, profile: Array, slot: int, mean: float, calm_mean: float, noise: float) -> None:
-    """Learn a slot that has ended, but for its `day`. `calm_mean` has expected values in place of anomalous ones."""
+def learn_slot(state: Any, profile: Array, slot: int, mean: float, calm_mean: float, noise: float) -> bool:
+    """Learn a slot that has ended, but for its `day`, and tell whether most of its departure has become the rhythm.
+
+    `calm_mean` has expected values in place of anomalous ones.
+    """
     cell, day = profile[slot % SLOTS], slot // SLOTS
     for skipped in range(max(cell["day"] + 1, day - DAYS), day):
         cell["departures"][skipped % DAYS] = 0
     if not cell["visits"]:
-        state["offset"] = state["offset"] or calm_mean
+        state["offset"] = calm_mean if _is_blank(profile) else state["offset"]
         cell["level"], cell["next"], cell["noise"] = calm_mean - state["offset"], math.nan, noise
     elif not state["revisits"]:
         _detrend(state, profile, slot, calm_mean - state["offset"] - cell["level"])
-    departure = mean - state["offset"] - cell["level"]
+    departure, adopted = mean - state["offset"] - cell["level"], 0.0
     if cell["visits"]:
-        departure -= _learn_level(state, cell, day, departure)
+        adopted = _learn_level(state, cell, day, departure)
+        departure -= adopted
         cell["noise"] += _gain(cell) * (min(noise, _CLIP * cell["noise"] or noise) - cell["noise"])
-    state["unit"] = state["unit"] or max(noise, abs(departure) / _MOST_UNITS)
+    state["unit"] = state["unit"] or max(_UNIT * noise, abs(departure) / _MOST_UNITS)
     code = _PER_LOG * math.asinh(departure / state["unit"]) if state["unit"] else 0.0
     cell["departures"][day % DAYS] = round(clip(code, _MOST_CODE))
     cell["visits"] = min(cell["visits"], 254) + 1
     cell["last"], cell["next"] = cell["next"], cell["level"] + _weekly(state, cell, day + 1)
+    return bool(abs(adopted) > abs(departure))
+
+
+@cold
+def _is_blank(profile: Array) -> bool:
+    visits = 0
+    for cell in profile:
+        visits += cell["visits"]
+    return not visits
 
 
 @hot
@@ -91,11 +105,15 @@ def _gain(cell: Any) -> float:
 def _learn_level(state: Any, cell: Any, day: int, departure: float) -> float:
     """Gives the part of the departure that has become the daily level at a stroke."""
     surprise, bound = departure - _weekly(state, cell, day), _CLIP * state["spread"]
+    agreed = _least(departure, _departure(state, cell, day - 1))
+    if abs(agreed) > bound:  # what came yesterday too is rhythm, and in the offset it would bend the rest of the day
+        surprise -= _least(surprise, agreed)
     clipped = clip(surprise, bound) if bound else surprise
     state["revisits"] += 1
     state["spread"] += (abs(clipped) - state["spread"]) / min(state["revisits"], SLOTS)
     state["offset"] += _OFFSET_GAIN * clipped
-    agreed = _least(departure, _least(_departure(state, cell, day - 1), _departure(state, cell, day - 2)))
+    if cell["visits"] >= TRUSTED:
+        agreed = _least(agreed, _departure(state, cell, day - 2))
     if abs(agreed) > bound:
         cell["level"] += agreed
         cell["departures"][(day - 1) % DAYS] = cell["departures"][(day - 2) % DAYS] = 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamd.compiled import Array
 from streamd.learn.anomaly import regression, rhythm
-from streamd.learn.anomaly.forecast import GLIMPSE, READY, RESIDUAL, advance
+from streamd.learn.anomaly.forecast import GLIMPSE, READY, RESIDUAL, SLOW, advance
 from streamd.learn.anomaly.inline import cold, hot, larger
 from streamd.learn.anomaly.peaks import HABIT, next_unrest
 from streamd.learn.anomaly.signs import breadth, errors, jobs, ranges, rests
@@ -46,18 +46,21 @@ def learn_value(state: Any, reading: Any, count: int, in_incident: bool, evidenc
     if not state["count"]:
         _begin(state, raw, reading["season"])
         return
+    move = abs(raw - state["value"])
     _note_strength(state, reading, in_incident, evidence)
     if reading["held"]:
-        value, noise, state["sudden"] = reading["baseline"] + reading["season"], state["sizes"][RESIDUAL], True
+        value, state["sudden"] = reading["baseline"] + reading["season"], True
+        noise = larger(state["sizes"][RESIDUAL], move / math.sqrt(2))  # for the slot: it may be the next days' normal
         errors.learn_held(state, reading)
     else:
         state["sudden"] = in_incident and (state["sudden"] or reading["sudden"])
         value, noise = _tamed(state, reading)
+        if state["sudden"] and not errors.is_baseline_astray(state, reading):
+            reading["passing"][SLOW] += reading["distances"][SLOW]  # or the repair would be a jump from the baseline
         if state["sizes"][RESIDUAL] and _are_weights_due(state["count"]):
             regression.update(state, reading, larger(state["sizes"][RESIDUAL], state["noise"]))
         errors.learn(state, reading, noise)
         state["count"] += 1
-    move = abs(raw - state["value"])
     rests.learn(state, raw, reading["held"])
     advance(state, value, reading)
     ranges.learn(state, raw, in_incident)
@@ -136,11 +139,13 @@ def _vet(state: Any, move: float) -> None:
 
 
 @cold
-def relearn(state: Any, shift: float) -> None:
+def relearn(state: Any, reading: Any) -> None:
     """The feature has a new level. Its rhythm, weights and usual peaks stay."""
-    shift = shift if math.isfinite(shift) else 0.0
+    shift, offset = reading["level"] - reading["baseline"], reading["value"] - reading["known"]
+    if math.isfinite(shift):  # the offset may have followed it some of the way
+        state["offset"] = state["offset"] + shift if math.isnan(offset) else offset
+        state["mean"] += shift
     state["count"], state["sudden"] = 0, False
-    state["offset"], state["mean"] = state["offset"] + shift, state["mean"] + shift
     _refresh(state)
 
 
@@ -148,15 +153,16 @@ def relearn(state: Any, shift: float) -> None:
 def end_slot(state: Any, profile: Array, slot: int, following: int, age: int, in_incident: bool, lasting: bool) -> None:
     """A `lasting` incident must not become the rhythm, or the feature would seem to recover."""
     events, sums, cell = state["slot_events"], state["slot_sums"], profile[slot % rhythm.SLOTS]
-    state["missed"] = False
+    state["missed"] = adopted = False
     if events and not lasting:
         jobs.follow_plan(state, sums[0] / events, cell["next"] if cell["visits"] else math.nan)
-        rhythm.learn_slot(state, profile, slot, sums[0] / events, sums[1] / events, sums[2] / events)
+        adopted = rhythm.learn_slot(state, profile, slot, sums[0] / events, sums[1] / events, sums[2] / events)
         jobs.note_peak(profile, slot, state["slot_peak"])
         state["missed"] = jobs.is_missed(state, cell, max(state["sizes"][RESIDUAL], rests.usual_step(state)))
     if events:
         calm, passed = sums[1] / events, max(following - slot, 1) * rhythm.SLOT
-        ranges.end_slot(state, calm, calm if in_incident else sums[0] / events, passed, age > ranges.SEASONED)
+        usual = calm if in_incident and not adopted else sums[0] / events
+        ranges.end_slot(state, calm, usual, passed, age > ranges.SEASONED)
     if slot // _HALF_DAY != following // _HALF_DAY and not (in_incident and age > ranges.SEASONED):
         ranges.age(state, ranges.HOURLY)
     _clear_slot(state)

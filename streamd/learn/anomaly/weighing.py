@@ -24,6 +24,7 @@ from streamd.learn.anomaly.signs.improbable import PLAINLY_ODD
 QUIET, CALM = 0.3, 0.85
 """Under the first strength, a feature is not looked into. Under the second, it keeps no incident open."""
 
+_NOTEWORTHY = 0.5  # no lower strength bears on a feature's record, so it needs no excuse
 _LASTS = 10  # events
 _KNOWN_STEPS = 3  # after which a feature's own usual step stands in for that of all keys
 _GAUSSIAN_CALM = Habits().calm
@@ -46,7 +47,8 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
     for j in range(len(states)):
         look_ahead(seats, moment["next_seat"], j)
         state, reading = states[j], case.readings[j]
-        reading["ignored"], reading["held"], reading["share"], reading["broken"] = False, False, 0.0, 0.0
+        reading["ignored"] = reading["held"] = reading["sudden"] = False
+        reading["share"] = reading["broken"] = 0.0
         if math.isnan(x[j]):
             reading["value"] = reading["expected"] = reading["deviation"] = math.nan
             reading["strength"] = reading["unexcused"] = reading["excused"] = 0.0
@@ -65,7 +67,7 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
             one, other = breadth.distances(state, reading)
             sudden, far, counted, reading["share"] = sudden + one, far + other, counted + (other > 0), one + other
         reading["unexcused"] = reading["excused"] = reading["strength"]
-        if reading["strength"] > CALM / jobs.EXCUSED or state["missed"]:
+        if reading["strength"] > _NOTEWORTHY or state["missed"]:
             _consult_calendar(state, reading, jobs.usual_strength(profiles[j], slot, seat["age"]))
         reading["strength"] = reading["excused"] / _tempering(state, reading)
 
@@ -93,10 +95,9 @@ def _weigh_signs(state: Any, reading: Any, age: int, features: int) -> None:
     """Raise the reading's strength to that of its strongest sign."""
     spike, quick = errors.strength(state, reading, RESIDUAL), errors.strength(state, reading, QUICK)
     slow, frozen = errors.strength(state, reading, SLOW), rests.strength(state, reading["value"])
-    record = ranges.record(state, reading["value"], features) if age > ranges.SEASONED else 0.0
+    record = ranges.record(state, reading, features) if age > ranges.SEASONED and not reading["cliff"] else 0.0
     shift, doubt = larger(quick, slow), reading["strength"]
     reading["strength"] = larger(larger(larger(doubt, spike), larger(shift, record)), larger(state["trend"], frozen))
-    reading["sudden"] = False
     if reading["strength"] > larger(doubt, QUIET):
         reading["fault"] = _SIGNS[(spike, shift, record, state["trend"], frozen).index(reading["strength"])]
         abrupt = slow > 1 and abs(reading["errors"][QUICK]) > abs(reading["errors"][SLOW]) / 2
@@ -167,6 +168,8 @@ def _settle(state: Any, rules: Rules, case: Case, j: int, limit: float) -> None:
     score, usual = NOMINAL * reading["strength"], reading["expected"]
     if fault not in _OF_THIS_VALUE:
         usual = reading["baseline"] + reading["season"]
+    reading["swing"] = state["spreads"][1] if state["rhythmic"] else 0.0
+    reading["familiar"] = reading["sudden"] and value != 0 and ranges.holds(state, value)
     reading["ignored"] = is_settling(phase)
     if reading["strength"] > QUIET:
         if fault == Fault.FROZEN.value:
@@ -191,8 +194,8 @@ def _is_held(state: Any, reading: Any, in_incident: bool) -> bool:
     if state["count"] < READY:
         return bool(strength > (_GAUSSIAN_CALM if in_incident else 1) and fault == Fault.SPIKE.value)
     jumped = reading["sudden"] and reading["unexcused"] > _tempering(state, reading)
-    return bool(
-        (fault == Fault.FROZEN.value and strength > 1)
-        or (jumped and errors.has_jumped_away(state, reading))
-        or (in_incident and state["sudden"] and errors.is_still_away(state, reading))
+    away = (jumped and errors.has_jumped_away(state, reading)) or (
+        in_incident and state["sudden"] and errors.is_still_away(state, reading)
     )
+    frozen = fault == Fault.FROZEN.value and strength > 1
+    return bool(frozen or (away and not errors.is_baseline_astray(state, reading)))

@@ -9,7 +9,7 @@ import numpy as np
 from streamd.compiled import Flags, Ints
 from streamd.engine.features.frame import Frame
 from streamd.engine.features.stage import Stage
-from streamd.engine.incidents.lifecycle import USUAL_READING, Alert, Cause, Level
+from streamd.engine.incidents.lifecycle import USUAL_READING, Alert, Cause, Level, Resolution
 from streamd.engine.step import Step
 from streamd.learn.anomaly.detector import Detector, Notice
 from streamd.learn.anomaly.incident import LEADS, OWNER
@@ -22,6 +22,7 @@ from streamd.pipelines.anomaly.settings import AnomalySettings
 from streamd.state import Store
 
 TYPE = "anomaly"
+_RESOLUTIONS: dict[News, Resolution] = {News.RECOVERED: "recovered", News.ADAPTED: "adapted", News.VANISHED: "evicted"}
 
 
 class Open(msgspec.Struct):
@@ -75,10 +76,8 @@ class Alerts:
         row = int(frame.rows[event])
         every = self._settings.window or int(self._detector.keys[row]["every"]) or USUAL_READING
         cause = Cause.of(frame.events, event, int(frame.clock[event]), every)
-        if news in (News.RECOVERED, News.ADAPTED):
-            step.resolve(
-                TYPE, cause, "adapted" if news is News.ADAPTED else "recovered", feature=self._close(row, place)
-            )
+        if news in _RESOLUTIONS:
+            step.resolve(TYPE, cause, _RESOLUTIONS[news], feature=self._close(row, place))
             return
         sentence, details, blamed = self._explain(notice, frame)
         summary = f"{sentence}." if cause.key is None else f"{cause.key}: {sentence}."

@@ -100,8 +100,8 @@ def test_a_jobs_usual_strength_follows_from_the_sorted_past(seed):
     for day, strength in enumerate(strengths):
         jobs.note_peak(calendar, day * rhythm.SLOTS + 9, strength)
     four, seven, weeks = (np.sort(strengths[days])[::-1] for days in (np.s_[-4:], np.s_[-7:], np.s_[-21::7]))
-    weekly = min(weeks[0], weeks[2] * (2 if weeks[2] > 1 else 1))
-    usual = max(min(four[1], 2 * four[2]), min(seven[1], 2 * seven[3], 2 * strengths[-2:].max()), weekly)
+    often, weekly = (peak * (2 if peak > 1 else 1) for peak in (min(seven[3], strengths[-2:].max()), weeks[2]))
+    usual = max(min(four[1], 2 * four[2]), min(seven[1], often), min(weeks[0], weekly))
     assert jobs.usual_strength(calendar, 30 * rhythm.SLOTS + 10, 30 * DAY) == pytest.approx(usual, rel=0.04)
 
 
@@ -119,7 +119,7 @@ def test_the_user_hears_of_every_opening_and_every_ending():
     for before, turns in TRANSITIONS.items():
         for after, news in turns.values():
             assert (news is News.OPENED) == (before < Phase.MINOR <= after)
-            assert (news in (News.RECOVERED, News.ADAPTED)) == (after < Phase.MINOR <= before)
+            assert (news in (News.RECOVERED, News.ADAPTED, News.VANISHED)) == (after < Phase.MINOR <= before)
 
 
 def test_a_muted_event_is_judged_and_changes_nothing():

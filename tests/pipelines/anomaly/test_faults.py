@@ -79,7 +79,18 @@ def test_a_regular_job_is_quiet_unless_it_moves_or_fails_to_run(random, period, 
 def test_a_nightly_job_that_varies_in_size_is_quiet_on_most_nights(random):
     t = np.arange(0, 30 * DAY, 5 * MINUTE)
     job = during(t % DAY, 2 * HOUR, 15 * MINUTE) * random.lognormal(np.log(40), 0.2, 30)[t // DAY]
-    assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 4
+    assert len(opened(watch(t, cpu=20 + 10 * daily(t) + job + random.normal(size=len(t))), 4 * DAY)) <= 1
+
+
+@pytest.mark.parametrize(("every", "minutes", "size"), [(10, 10, 40), (30, 20, 200), (30, 45, 10), (MINUTE, 120, -40)])
+def test_a_job_that_fails_one_day_is_one_incident_and_hides_none_the_next(random, every, minutes, size):
+    t, due, moved = np.arange(0, 10 * DAY, every), 8 * DAY + 14 * HOUR, 9 * DAY + 5 * HOUR
+    job = during(t % DAY, 14 * HOUR + 7 * MINUTE, minutes * MINUTE) & (t // DAY != 8)
+    job |= during(t, moved, minutes * MINUTE)
+    run = watch(t, cpu=60 + 10 * daily(t) + size * job + random.normal(size=len(t)))
+    assert [alert["at"] for alert in opened(run, 3 * DAY)] == pytest.approx([due, moved], abs=45 * MINUTE)
+    ends = [alert["at"] - minutes * MINUTE for alert in records(run, "resolved", due)]
+    assert ends == pytest.approx([due, moved], abs=1.5 * HOUR)
 
 
 def test_a_brief_job_on_a_wide_key_pages_at_another_hour(random):
@@ -135,11 +146,32 @@ def test_a_ratio_is_never_expected_below_zero(random):
     assert alert["details"]["features"][0]["expected"][0] == 0
 
 
-@pytest.mark.parametrize(("every", "night", "day"), [(MINUTE, 0, 11), (MINUTE, 5, 8), (5 * MINUTE, 5, 8)])
-def test_orders_stop_at_noon_in_the_second_week_of_office_hours(random, every, night, day):
+@pytest.mark.parametrize(("every", "night", "day"), [(MINUTE, 0, 8), (MINUTE, 5, 6), (5 * MINUTE, 5, 5)])
+def test_orders_stop_at_noon_after_a_week_of_office_hours(random, every, night, day):
     t, start = np.arange(0, (day + 1) * DAY, every), day * DAY + 12 * HOUR
     orders = random.poisson(night + 100 * during(t % DAY, 8 * HOUR, 10 * HOUR)) * ~during(t, start, 2 * HOUR)
     assert start <= opened(watch(t, orders=orders), day * DAY)[0]["at"] <= start + 20 * MINUTE
+
+
+@pytest.mark.parametrize("begin", [0, 10 * HOUR, 17 * HOUR])
+@pytest.mark.parametrize("shape", ["square", "closed at night"])
+def test_a_rhythm_is_learned_from_any_first_hour(random, shape, begin):
+    t, start = np.arange(begin, 8 * DAY, 15), 6 * DAY + 12 * HOUR
+    orders = {
+        "square": 20 + 40 * during(t % DAY, 8 * HOUR + 7 * MINUTE, 10 * HOUR) + random.normal(size=len(t)),
+        "closed at night": random.poisson(300 * np.maximum(daily(t) - 0.3, 0)),
+    }[shape]
+    run = watch(t, orders=orders * ~during(t, start, 2 * HOUR))
+    assert [alert["at"] for alert in opened(run, begin + 4 * DAY)] == pytest.approx([start], abs=5 * MINUTE)
+    assert [alert["at"] for alert in records(run, "resolved", start)] == pytest.approx([start + 2 * HOUR], abs=HOUR)
+
+
+@pytest.mark.parametrize("every", [5 * MINUTE, 15 * MINUTE])
+def test_an_outage_that_is_read_slowly_recovers_soon_after_its_repair(random, every):
+    t, start = np.arange(0, 10 * DAY, every), 8 * DAY + 19 * HOUR
+    traffic = (50 + 30 * daily(t) + random.normal(size=len(t))) * np.where(during(t, start, 4 * HOUR), 0.2, 1)
+    [end] = records(watch(t, traffic=traffic), "resolved", start)
+    assert (end["resolution"], 0 <= end["at"] - start - 4 * HOUR <= 12 * every) == ("recovered", True)
 
 
 def test_office_hours_are_learned_with_their_weekends(random):
@@ -185,6 +217,32 @@ def test_a_leak_stays_open_while_it_climbs_and_gives_its_rate(random, days):
     latest = run.alerts[-1]
     assert (latest["level"], "rising by" in latest["summary"]) == ("major", True)
     assert latest["details"]["rate_per_hour"] == pytest.approx(49 / days / 24, rel=0.5)
+
+
+@pytest.mark.parametrize("every", [15, 5 * MINUTE])
+def test_a_leak_recovers_at_the_restart(random, every):
+    t, start, restart = np.arange(0, 10 * DAY, every), 6 * DAY, 8 * DAY + 7 * HOUR
+    leak = 60 * (t - start) / DAY * during(t, start, restart - start)
+    run = watch(t, memory=50 + 20 * daily(t) + leak + random.normal(size=len(t)))
+    [end] = records(run, "resolved", restart)
+    assert (end["resolution"], end["at"]) == ("recovered", pytest.approx(restart, abs=HOUR))
+
+
+def test_growth_that_ends_in_an_outage_has_not_recovered(random):
+    t, start, outage = np.arange(0, 9 * DAY, MINUTE), 6 * DAY, 8 * DAY + 7 * HOUR
+    traffic = 50 + 20 * daily(t) + 60 * np.maximum(t - start, 0) / DAY + random.normal(size=len(t))
+    run = watch(t, traffic=np.where(t < outage, traffic, 5 + random.normal(size=len(t))))
+    assert "recovered" not in [alert["resolution"] for alert in records(run, "resolved", outage)]
+    assert run.task.incidents.open
+
+
+@pytest.mark.parametrize("model", ["auto", "gaussian"])
+def test_a_feature_that_is_no_longer_sent_has_not_recovered(random, model):
+    t, run = np.arange(0, DAY, MINUTE), pipeline(["cpu", "disk"], model=model)
+    cpu, disk = random.normal(50, 1, (2, len(t)))
+    feed(run, t[:520], cpu=cpu[:520], disk=disk[:520] + 40 * (t[:520] >= t[500]))
+    feed(run, t[520:], cpu=cpu[520:])
+    assert [(alert["feature"], alert["resolution"]) for alert in records(run, "resolved")] == [("disk", "evicted")]
 
 
 def test_a_slow_leak_is_found_after_a_far_larger_fault(random):
@@ -255,9 +313,12 @@ def test_a_fault_that_the_forecast_catches_up_with_stays_open_until_its_repair(r
 
 def test_an_incident_that_is_open_for_its_level_hides_no_new_spike(random):
     t = np.arange(0, 9 * DAY, MINUTE)
-    traffic = (40 + 120 * daily(t)) * random.lognormal(0, 0.03, len(t)) - 60 * (t >= 8 * DAY + 10 * HOUR)
+    traffic = (140 + 120 * daily(t)) * random.lognormal(0, 0.02, len(t)) + 6 * wander(random, t)
+    traffic -= 80 * (t >= 8 * DAY + 10 * HOUR)
     traffic[t == 8 * DAY + 14 * HOUR] = 1000
-    assert [alert["at"] - 8 * DAY for alert in opened(watch(t, traffic=traffic), 8 * DAY)][:2] == [10 * HOUR, 14 * HOUR]
+    run = watch(t, traffic=traffic)
+    assert [alert["at"] - 8 * DAY for alert in opened(run, 8 * DAY)][:2] == [10 * HOUR, 14 * HOUR]
+    assert records(run, "resolved", 8 * DAY)[0]["at"] == 8 * DAY + 14 * HOUR
 
 
 def test_a_feature_that_leaps_minutes_into_an_incident_has_its_own(random):

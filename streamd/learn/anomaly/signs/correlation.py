@@ -16,7 +16,7 @@ from streamd.state import Field
 NOW, OF_LATE = range(2)
 
 _TIGHT = 0.7  # of the mean error: a looser correlation says less than the forecasts do
-_OF_SLOW = 1 / 3  # the slow error counts at this share, for a residual shrinks as readings come faster
+_OF_SLOW = 0.45  # the slow error counts at this share, for a residual shrinks as readings come faster
 _RATE = 0.15  # at which the distance is averaged
 _SLACK_RATE, _SETTLING_RATE = 0.005, 0.1
 _GAUSSIAN_PEAKS = (3.0, 0.8)  # about the largest of a Gaussian's distances in a block, and of their average

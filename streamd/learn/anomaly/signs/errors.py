@@ -21,14 +21,17 @@ CLIP = 12.0
 """In mean sizes: no error is learned as more."""
 
 _SIZE_MEMORY, _NOISE_MEMORY = 8000, 24  # in events
+_OUTGROWN = 3  # the averaged errors forget their start this many times as fast, for it knew no rhythm
 _QUIET_HOUR, _NOISY_HOUR = 0.85, 0.35  # powers of the hour's noise that thresholds follow: a noisy one may be the fault
+_ALWAYS_NOISY = 0.2  # of the noise that this hour has each day: no less is expected
 _QUIETEST = 0.2  # of the usual noise: no hour is taken to be quieter
 _LEAST_SIZE = 0.1  # of the residual's mean size, for the other errors; and of a step, for noise to mean anything
 _STRONGEST = 1e6  # any move of a feature that has always been constant
+_ASTRAY = 4.0  # a value so many times nearer to the rhythm than to its baseline shows the baseline to be wrong
 _YOUTH = 20  # thresholds are higher by this, over the events seen
 _RESTING = (3.0, 1.2, 0.4)  # least thresholds, in steps: one step of a feature that rests is anomalous once it lasts
 _ECHO = (1.2, 2.0, 2.0)  # an error counts for no more than this many times the value's own distance from its baseline
-_WHITE = 0.33  # in plain noise, the slow error is under this share of the residual; any more is wander
+_LEAST_WHITE, _WHITE = 0.25, 0.33  # the slow error of plain noise, as a share of the residual; any more is wander
 _PLAIN = 0.8  # plain noise needs only this share of the margin, over `GAUSSIAN_PEAK`
 _PLAIN_PEAKS = 1.12  # its usual peak is under this many times a Gaussian's
 _GAUSSIAN_SQUARES = 1.03  # a Gaussian's root mean square is under this, in deviations as its mean size gives them
@@ -68,6 +71,13 @@ def is_still_away(state: Any, reading: Any) -> bool:
     return bool(min(abs(slow), abs(away)) > state["limits"][SLOW] and away * slow > 0)
 
 
+@hot
+def is_baseline_astray(state: Any, reading: Any) -> bool:
+    """Whether a value is far nearer to the rhythm's own level. Held for that, it would be held for ever."""
+    from_rhythm = reading["value"] - reading["known"] - state["offset"]
+    return bool(_ASTRAY * abs(from_rhythm) < abs(reading["level"] - reading["baseline"]))
+
+
 @cold
 def log_density(states: Array, score: float) -> float:
     """Of the residuals of a key's forecasters, under independent Gaussians, at a distance of `score`."""
@@ -83,6 +93,8 @@ def learn(state: Any, reading: Any, noise: float) -> None:
     sizes, gain = state["sizes"], 1 / min(state["count"], _SIZE_MEMORY)
     state["noise"] += larger(gain, 1 / _NOISE_MEMORY) * (noise - state["noise"])
     sizes[RESIDUAL] += gain * (noise - sizes[RESIDUAL])
+    if state["rhythmic"]:
+        gain = larger(gain, _OUTGROWN / (state["count"] + _OUTGROWN - 1))
     for k in range(QUICK, SLOW + 1):
         state["errors"][k] = error = reading["errors"][k]
         sizes[k] += gain * (smaller(abs(error), CLIP * larger(sizes[k], sizes[RESIDUAL])) - sizes[k])
@@ -118,6 +130,7 @@ def set_limits(state: Any, noise_at_this_hour: float) -> None:
     if size > _LEAST_SIZE * step:
         local = larger(larger(state["noise"], noise_at_this_hour) / size, _QUIETEST)
         local **= _QUIET_HOUR if local < 1 else _NOISY_HOUR
+        local = larger(local, _ALWAYS_NOISY * noise_at_this_hour / size)
     state["deviation"] = larger(SIGMA * size * local, step / 2)
     wander, youth = larger(sizes[SLOW] / size - _WHITE, 0.0), 1 + _YOUTH / (state["count"] + 1)
     plain = larger(state["plain_peak"], GAUSSIAN_PEAK)
@@ -127,6 +140,7 @@ def set_limits(state: Any, noise_at_this_hour: float) -> None:
         if looks_gaussian:
             usual = larger(smaller(usual, plain), usual / _LUCK)
         if k == SLOW:
+            scale = larger(scale, _LEAST_WHITE * noise_at_this_hour)
             unruly = smaller(1 + _SLOW_PER_WANDER * wander, _MOST_SLOW)
         else:
             scale *= local

@@ -58,8 +58,13 @@ def usual_strength(calendar: Array, slot: int, age: int) -> float:
     for days in range(_WEEK, DAYS + 1, _WEEK):
         peak = _peak_near(calendar, slot - days * SLOTS)
         weakest, strongest = min(weakest, peak), max(strongest, peak)
-    weekly = min(strongest, _VARIES * weakest if weakest > 1 else weakest)
-    return max(daily, min(second, _VARIES * min(fourth, lately)), weekly)
+    return max(daily, min(second, _at_most(min(fourth, lately))), min(strongest, _at_most(weakest)))
+
+
+@cold
+def _at_most(peak: float) -> float:
+    """What another run of a job may reach. A peak that was not anomalous was no run."""
+    return _VARIES * peak if peak > 1 else peak
 
 
 @cold
@@ -103,4 +108,6 @@ def is_missed(state: Any, cell: Any, noise: float) -> bool:
     swing = max(seen[0], seen[1], seen[2], seen[3]) - min(seen[0], seen[1], seen[2], seen[3])
     regular, as_due = cell["kept"] >= _REGULAR, abs(seen[1] - seen[2] - due) < _ALIKE * abs(due)
     cell["kept"] = min(cell["kept"], 254) + 1 if as_due else 0
-    return bool(regular and swing < _ABSENT * abs(due))
+    after = abs(seen[1] - state["offset"] - state["planned"][1])
+    before = abs(seen[2] - state["offset"] - state["planned"][2])
+    return bool(regular and swing < _ABSENT * abs(due) and after > before)  # or it is the end of one that never began

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamd.compiled import Array
-from streamd.learn.anomaly.forecast import QUICK, RATES, RESIDUAL
+from streamd.learn.anomaly.forecast import QUICK, RATES, RESIDUAL, SLOW
 from streamd.learn.anomaly.inline import clip, cold, hot, larger, smaller
 from streamd.learn.anomaly.readings import DAY, HOUR
 from streamd.learn.anomaly.signs.rests import usual_step
@@ -27,6 +27,7 @@ _BEYOND = (1 / 9, 1 / 10)  # the share of its range by which a value, or the med
 _BEYOND_STEPS = 0.15  # and of its usual step
 _FROM_MEAN = (7.0, 1.2)  # and be so many mean residuals from the long-run mean, which plain noise never goes
 _MEDIUM_REACH = 5.0  # in the residual's thresholds: no value pulls the medium average further
+_NEARER = 3.0  # a value so many times nearer to the slow baseline than to the medium one is back
 _STRONGEST = 1.9  # a record alone is never major at once
 _STILL_GOING = 48 * HOUR  # a trend's slope would cover its distance from the range in less than this
 _SLOTS_AN_HOUR, _SLOPE_SLOTS = 4, 8
@@ -42,18 +43,29 @@ FIELDS: dict[str, Any] = {
 
 
 @hot
-def record(state: Any, value: float, features: int) -> float:
+def record(state: Any, reading: Any, features: int) -> float:
     """Among more features, records fall more often, and so count for less."""
-    medium, strength = state["averages"][QUICK], 0.0
+    value, medium, strength = reading["value"], state["averages"][QUICK], 0.0
     for kind in range(VALUE, MEDIUM + 1):
         level = value if kind == VALUE else medium + RATES[QUICK] * (value - medium)
         low, high = state["ranges"][kind, JUDGED, LOW], state["ranges"][kind, JUDGED, HIGH]
-        if level < low or level > high:
+        if (level < low or level > high) and not (kind == MEDIUM and _is_back(reading)):
             enough = (_BEYOND[kind] * (high - low) + _BEYOND_STEPS * usual_step(state)) * math.sqrt(features)
             beyond = max(level - high, low - level)
             unlike_noise = abs(level - state["mean"]) / (_FROM_MEAN[kind] * state["sizes"][RESIDUAL])
             strength = max(strength, min(beyond / enough, unlike_noise, _STRONGEST))
     return strength
+
+
+@hot
+def holds(state: Any, value: float) -> bool:
+    return bool(state["ranges"][VALUE, JUDGED, LOW] <= value <= state["ranges"][VALUE, JUDGED, HIGH])
+
+
+@hot
+def _is_back(reading: Any) -> bool:
+    """Whether a fault is over, and only lingers in the medium average."""
+    return bool(_NEARER * abs(reading["distances"][SLOW]) < abs(reading["distances"][QUICK]))
 
 
 @cold
