@@ -85,15 +85,22 @@ def seat_of(seats: Seats, key: Any, row: int) -> int:
 
 
 @hot
-def look_ahead(seats: Seats, seat: int, j: int) -> None:
-    """Forecasters far outgrow the processor's cache, so ask for the next event's while this one's are worked on.
+def look_ahead(seats: Seats, moment: Any, j: int) -> None:
+    """Forecasters far outgrow the processor's cache, so ask early for what will be needed of a feature's.
 
-    One at a time, for the processor stalls if it is asked for much more.
+    One feature at a time, for the processor stalls if it is asked for much more.
     """
-    if 0 <= seat < len(seats.seats):
-        forecasters = seats.blank[1][seat]
-        for place in range(0, _EACH_EVENT_BYTES + _CACHE_LINE, _CACHE_LINE):
-            prefetch(forecasters, j * _FORECASTER_BYTES + place)
+    start = j * _FORECASTER_BYTES
+    if 0 <= moment["next_seat"] < len(seats.seats):
+        _fetch(seats.blank[1][moment["next_seat"]], start, _EACH_EVENT_BYTES + _CACHE_LINE)
+    if training.are_weights_due(seats.forecasters[moment["seat"], j]["count"]):
+        _fetch(seats.blank[1][moment["seat"]], start + _EACH_EVENT_BYTES, _FORECASTER_BYTES - _EACH_EVENT_BYTES)
+
+
+@hot
+def _fetch(data: Array, start: int, size: int) -> None:
+    for place in range(0, size, _CACHE_LINE):
+        prefetch(data, start + place)
 
 
 @hot

@@ -57,7 +57,7 @@ def learn_value(state: Any, reading: Any, count: int, in_incident: bool, evidenc
         value, noise = _tamed(state, reading)
         if state["sudden"] and not errors.is_baseline_astray(state, reading):
             reading["passing"][SLOW] += reading["distances"][SLOW]  # or the repair would be a jump from the baseline
-        if state["sizes"][RESIDUAL] and _are_weights_due(state["count"]):
+        if state["sizes"][RESIDUAL] and are_weights_due(state["count"]):
             regression.update(state, reading, larger(state["sizes"][RESIDUAL], state["noise"]))
         errors.learn(state, reading, noise)
         state["count"] += 1
@@ -105,7 +105,7 @@ def _tamed(state: Any, reading: Any) -> tuple[float, float]:
 
 
 @hot
-def _are_weights_due(count: int) -> bool:
+def are_weights_due(count: int) -> bool:
     return not count % _REFRESH or (count < _SETTLED and count > GLIMPSE and (count < _YOUNG or not count % 4))
 
 

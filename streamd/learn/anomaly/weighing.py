@@ -45,7 +45,7 @@ def weigh(seats: Seats, case: Case, x: Floats) -> None:
     doubts, upset = moment["stirred"] and seat["count"] <= YOUNG, case.key["busy"] and is_upset(case)
     sudden, far, broken, counted = 0.0, 0.0, 0.0, 0
     for j in range(len(states)):
-        look_ahead(seats, moment["next_seat"], j)
+        look_ahead(seats, moment, j)
         state, reading = states[j], case.readings[j]
         reading["ignored"] = reading["held"] = reading["sudden"] = False
         reading["share"] = reading["broken"] = 0.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.compiled import Array, Floats, uncounted
+from streamd.compiled import Array, Floats, prefetch, uncounted
 from streamd.learn.anomaly.densities.density import ORDINARY, WITHHELD, Axes, Density, Habits
 from streamd.learn.anomaly.densities.distance import DEPARTURE, LOG_2PI, gap, sigmas, squares_at, whiten
 from streamd.learn.anomaly.inline import cold, hot
@@ -240,6 +240,7 @@ class _Full(NamedTuple):
         means, variances, marks = self.marginals.means, self.marginals.variances, self.marginals.marks
         departures, ready = 0, False
         for j in range(len(x)):
+            prefetch(self.products[row, j], 0)  # which learning will need
             if marks[row, j] & _READY and not math.isnan(x[j]):
                 ready = True
                 if self.whiteners[row, j, j] == 0 and variances[row, j] == 0:
