@@ -269,10 +269,19 @@ def _supersede(case: Case, policy: Policy, cool_down: int) -> None:
         reading, place = case.readings[j], (case.marks[j] & OWNER) - 1
         jumps = reading["wanted"] > 1 and reading["fault"] == Fault.SPIKE.value
         if place >= 0 and jumps and case.incidents[place]["phase"] >= Phase.SILENT.value:
-            incident = case.incidents[place]
-            returning = case.marks[j] & LEADS > 0 and _is_near(incident, reading)
-            if _has_cooled(incident, case.key, policy, cool_down) and not returning:
+            cooled = _has_cooled(case.incidents[place], case.key, policy, cool_down)
+            if cooled and not _is_returning(case, place):
                 _turn(case, place, Turn.DRIFTS.value)
+
+
+@cold
+def _is_returning(case: Case, place: int) -> bool:
+    """Only the leading feature's origin is known, so it answers for them all."""
+    returning = False
+    for j in range(len(case.readings)):
+        if case.marks[j] & (OWNER | LEADS) == LEADS + place + 1:
+            returning = _is_near(case.incidents[place], case.readings[j])
+    return returning
 
 
 @cold
