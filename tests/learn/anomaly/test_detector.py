@@ -161,8 +161,7 @@ def test_a_count_that_is_mostly_zero_pages_only_for_a_leap_or_a_step_that_lasts(
     x[0::40, 1] = x[1::40, 1] = 0
     x[19_000, 1], x[19_001::40, 1] = 30, 1
     found = opened(model, x, keys=40)
-    assert 19_000 in found
-    assert set(range(19_081, 19_241, 40)) & set(found)  # by its sixth event
+    assert {19_000, 19_081} <= set(found)
     assert len(found) <= 5
 
 
