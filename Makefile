@@ -17,11 +17,9 @@ test-outside: .venv/.test
 	STREAMD_TEST_KAFKA= STREAMD_TEST_KAFKA_VERSION=3.9.1 $(BIN)/pytest $(addprefix tests/log/test_,contract.py kafka.py group.py)
 
 # Every dependency at its lower bound. The kernels must be compiled anew for that, so they check every index too.
-test-oldest:
-	$(PYTHON) -m venv --clear .venv/oldest
-	$(PYTHON) tests/oldest.py > .venv/oldest/constraints.txt
-	.venv/oldest/bin/pip install --quiet --editable '.[test]' --constraint .venv/oldest/constraints.txt
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/oldest/kernels .venv/oldest/bin/pytest $(OLDEST_TESTS)
+test-oldest: .venv/.oldest
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/oldest/kernels .venv/oldest/bin/pytest \
+		-n 2 --dist loadfile $(OLDEST_TESTS)
 
 # The kernels, compiled anew to check every index.
 test-bounds: .venv/.test
@@ -42,6 +40,12 @@ $(BIN)/python:
 
 .venv/.test: pyproject.toml tests/constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test]' --constraint tests/constraints.txt
+	touch $@
+
+.venv/.oldest: pyproject.toml tests/oldest.py | $(BIN)/python
+	$(PYTHON) -m venv --clear .venv/oldest
+	$(PYTHON) tests/oldest.py > .venv/oldest/constraints.txt
+	.venv/oldest/bin/pip install --quiet --editable '.[test]' --constraint .venv/oldest/constraints.txt
 	touch $@
 
 .venv/.benchmarks: pyproject.toml | $(BIN)/python
